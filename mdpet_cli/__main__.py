@@ -1,0 +1,3 @@
+from mdpet_cli.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Self-contained HTML pages, and the numbers and pictures in them."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 FWHM_PER_SIGMA = 2.3548
@@ -55,3 +56,20 @@ def resize(x: Tensor, shape: Sequence[int]) -> Tensor:
     """Trilinear resampling to another matrix size over the same extent."""
     sizes = zip(x.shape[-3:], shape, strict=True)
     return along_axes(x, [None if n == m else _resize_matrix(n, m, x.device) for n, m in sizes])
+
+
+def halve(x: Tensor) -> Tensor:
+    """The mean of each block of 2 x 2 x 2 voxels. A last, unpaired slice, row or column is repeated."""
+    x = pad_to_multiple(x, 2)
+    x = x[..., ::2, :, :] + x[..., 1::2, :, :]
+    x = x[..., ::2, :] + x[..., 1::2, :]
+    return (x[..., ::2] + x[..., 1::2]) / 8
+
+
+def pad_to_multiple(x: Tensor, multiple: int) -> Tensor:
+    """Repeat the last slice, row and column until each size is divisible by `multiple`."""
+    padding = [extra for n in x.shape[:-4:-1] for extra in (0, -n % multiple)]
+    if not any(padding):
+        return x
+    padded = F.pad(x.reshape(-1, *x.shape[-3:]), padding, "replicate")
+    return padded.view(*x.shape[:-3], *padded.shape[-3:])

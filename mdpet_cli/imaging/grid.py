@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 type Shape = tuple[int, int, int]
+type Box = tuple[slice, slice, slice]
 type Spacing = tuple[float, float, float]
 
 
@@ -46,6 +47,29 @@ class Grid:
         """Array indices `(..., 3)` as `(k, j, i)` to LPS mm."""
         return np.asarray(index)[..., ::-1] @ self.affine[:3, :3].T + self.affine[:3, 3]
 
+    def crop(self, box: Box) -> Grid:
+        """The grid of `array[box]`."""
+        k, j, i = (range(n)[part] for n, part in zip(self.shape, box, strict=True))
+        affine = self.affine.copy()
+        affine[:3, 3] = self.to_world(np.array([k.start, j.start, i.start]))
+        return Grid((len(k), len(j), len(i)), affine)
+
+    def covering(self, spacing_mm: float, multiple: int = 1) -> Grid:
+        """An axial grid of cubic voxels around this one. Each of its sizes is divisible by `multiple`."""
+        extent = np.abs(self.affine[:3, :3]) @ self.shape[::-1]
+        size = np.maximum(np.ceil(extent / (spacing_mm * multiple) - 0.01), 1).astype(int) * multiple
+        affine = np.diag([spacing_mm] * 3 + [1.0])
+        affine[:3, 3] = self.corners_mm.mean(0) - (size - 1) / 2 * spacing_mm
+        i, j, k = size.tolist()
+        return Grid((k, j, i), affine)
+
+    def halved(self) -> Grid:
+        """The grid whose voxels are this one's blocks of 2 x 2 x 2."""
+        k, j, i = ((n + 1) // 2 for n in self.shape)
+        affine = self.affine @ np.diag([2.0, 2, 2, 1])
+        affine[:3, 3] = self.to_world(np.full(3, 0.5))
+        return Grid((k, j, i), affine)
+
     def matches(self, other: Grid, tolerance_mm: float = 0.1) -> bool:
         """Whether both grids put the same array index at the same place."""
         return self.shape == other.shape and bool(np.abs(self.corners_mm - other.corners_mm).max() <= tolerance_mm)
@@ -53,7 +77,7 @@ class Grid:
 
 @dataclass(frozen=True)
 class AxialView:
-    """The swaps and flips that bring a grid's array axes closest to superior, posterior and left. Nothing is resampled."""
+    """The swaps and flips that bring a grid's array axes closest to superior, posterior and left."""
 
     order: tuple[int, ...]
     flipped: tuple[bool, ...]

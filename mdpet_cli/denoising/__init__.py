@@ -1,0 +1,1 @@
+"""Removing noise while keeping uptake."""

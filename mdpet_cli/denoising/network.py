@@ -1,0 +1,91 @@
+"""The default denoiser. It works in units of the image's own noise, so a clean image is left alone."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from mdpet_cli.devices import mixed_precision
+from mdpet_cli.imaging.filters import blur, halve
+from mdpet_cli.networks.blocks import UNet, head, to_channels, to_space
+
+_FLOOR = 0.02
+"""Of the tissue level: keeps ratios finite in air."""
+
+
+class Denoiser(nn.Module):
+    """Images are `(batch, 1, k, j, i)`: axial, any voxel size, even matrix sizes, in units of the tissue level."""
+
+    def __init__(self, widths: Sequence[int] = (48, 96, 128), emphasis: float = 0.5) -> None:
+        """`emphasis`, from 0 to 1, says how far lesion uptake comes before smoothness. Training covers the range."""
+        super().__init__()
+        self.emphasis = emphasis
+        self.pyramid, self.head = UNet(38, widths), head(widths[0], 16)
+        self.gauge, self.gauge_head = UNet(24, (24, 32, 48), deep=False), head(24, 3, 1)
+
+    def forward(
+        self,
+        image: Tensor,
+        sigma: Tensor,
+        spacing_mm: Tensor,
+        n_gates: Tensor,
+        smear: Tensor,
+        emphasis: Tensor | None = None,
+    ) -> Tensor:
+        """`sigma` is from `Pooled.sigma` or `estimate_sigma`, and `smear` from `smear_voxels`.
+
+        `spacing_mm` is `(batch, 3)`; `n_gates` and `emphasis` are `(batch,)`.
+        """
+        near = blur(image, 1.0)
+        detail, local = to_channels(image - near), halve(near)
+        brightness = local.abs() + _FLOOR
+        per_voxel, per_block, coarse = (sigma + 1e-4 * brightness).chunk(3, 1)
+        far = blur(local, 1.2)
+        emphasis = torch.full_like(n_gates, self.emphasis) if emphasis is None else emphasis
+        facts = torch.stack([emphasis * 2 - 1, 2 / n_gates - 0.5, (n_gates == 1).float(), torch.ones_like(n_gates)], 1)
+        x = [
+            detail / per_voxel,
+            (to_channels(near) - local) / per_block * 2,
+            (local - far) / per_block * 2,
+            (far - blur(local, 3.0)) / per_block * 2,
+            torch.cat(torch.gradient(local, dim=(2, 3, 4)), 1) / per_block,
+            (local - far) / (far.abs() + _FLOOR) * 4,
+            smear * 3,
+            brightness.log(),
+            (per_voxel / brightness).log() + 1.5,
+            (coarse / brightness).log() + 3,
+            (per_block / per_voxel).log() * 4 + 2,
+            (coarse / per_block).log() * 4 + 3,
+        ]
+        x = [torch.cat(x, 1).asinh(), _everywhere(facts, local), _describe_voxels(spacing_mm, local)]
+        with mixed_precision(image.device):
+            remove, add = self.head(self.pyramid(torch.cat(x, 1))).float().contiguous().chunk(2, 1)
+        # Both terms are bounded by the noise.
+        return image + to_space(per_block * add - detail.clamp(-10 * per_voxel, 10 * per_voxel) * (remove + 0.7))
+
+    def estimate_sigma(self, image: Tensor, spacing_mm: Tensor) -> Tensor:
+        """What `Pooled.sigma` would give, for a static image that has no gates to compare."""
+        near = blur(image, 1.0)
+        local = halve(near)
+        detail = to_channels(image - near)
+        spread = blur(detail.square().mean(1, keepdim=True), 1.0).sqrt() + 1e-6
+        brightness, middle = local.abs() + _FLOOR, local - blur(local, 1.2)
+        x = [detail / spread, (to_channels(near) - local) / spread, middle / spread, middle / brightness * 4]
+        x += [(spread / brightness).log() + 2, brightness.log()]
+        with mixed_precision(image.device):
+            ratio = self.gauge_head(self.gauge(torch.cat([torch.cat(x, 1).asinh(), _describe_voxels(spacing_mm, local)], 1)))
+        return spread * (ratio.float().contiguous() - 0.5).clamp(max=3).exp()
+
+
+def smear_voxels(shifts: Tensor) -> Tensor:
+    """Roughly how far tissue moves within one gate, per axis, from shifts `(batch, gates, 3, k, j, i)` in voxels."""
+    return (shifts - shifts.mean(1, keepdim=True)).square().mean(1).sqrt() * (3 / shifts.shape[1])
+
+
+def _describe_voxels(spacing_mm: Tensor, like: Tensor) -> Tensor:
+    sizes = (spacing_mm.clamp(1.4, 6) / 3).log() * 2
+    return _everywhere(torch.cat([sizes, sizes.mean(1, keepdim=True)], 1), like)
+
+
+def _everywhere(values: Tensor, like: Tensor) -> Tensor:
+    return values[..., None, None, None].expand(-1, -1, *like.shape[2:])

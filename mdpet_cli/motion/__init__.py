@@ -1,0 +1,1 @@
+"""Estimating breathing motion from the gates."""

@@ -1,0 +1,1 @@
+"""Building blocks and the weights file, shared by every network."""

@@ -1,0 +1,105 @@
+"""Layers on tensors `(batch, channels, k, j, i)`."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+SLOPE = 0.1
+
+
+def conv(channels_in: int, channels_out: int, stride: int = 1, size: int = 3) -> nn.Sequential:
+    """A convolution and a leaky ReLU."""
+    layer = nn.Conv3d(channels_in, channels_out, size, stride, size // 2)
+    nn.init.kaiming_normal_(layer.weight, SLOPE)
+    nn.init.zeros_(layer.get_parameter("bias"))
+    return nn.Sequential(layer, nn.LeakyReLU(SLOPE, inplace=True))
+
+
+def head(channels_in: int, channels_out: int, size: int = 3) -> nn.Conv3d:
+    """An output layer that starts at zero, so that an untrained network changes nothing."""
+    layer = nn.Conv3d(channels_in, channels_out, size, 1, size // 2)
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+def channels_last(x: Tensor) -> Tensor:
+    """The memory layout in which convolutions are fastest, on processors and GPUs alike."""
+    return x.contiguous(memory_format=torch.channels_last_3d)
+
+
+def to_channels(x: Tensor) -> Tensor:
+    """Fold each block of 2 x 2 x 2 voxels into channels. Wide layers on the halved grid run faster than narrow ones."""
+    n, c, k, j, i = x.shape
+    blocks = x.reshape(n, c, k // 2, 2, j // 2, 2, i // 2, 2).permute(0, 1, 3, 5, 7, 2, 4, 6)
+    return blocks.reshape(n, 8 * c, k // 2, j // 2, i // 2)
+
+
+def to_space(x: Tensor) -> Tensor:
+    """The inverse of `to_channels`."""
+    n, c, k, j, i = x.shape
+    return x.reshape(n, c // 8, 2, 2, 2, k, j, i).permute(0, 1, 5, 2, 6, 3, 7, 4).reshape(n, -1, 2 * k, 2 * j, 2 * i)
+
+
+def doubled(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """Repeat every voxel twice along each axis, and cut to `shape`."""
+    with torch.autocast(x.device.type, enabled=False):  # which would interpolate in float32
+        return F.interpolate(x, scale_factor=2.0)[..., : shape[0], : shape[1], : shape[2]]
+
+
+class Residual(nn.Module):
+    """Two convolutions beside a skip."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.branch = nn.Sequential(conv(channels, channels), head(channels, channels))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.branch(x)
+
+
+class UNet(nn.Module):
+    """A pyramid of one level per width, of any matrix size. Gives `widths[0]` channels on the input's grid."""
+
+    def __init__(self, channels_in: int, widths: Sequence[int], deep: bool = True) -> None:
+        super().__init__()
+        self.stem = conv(channels_in, widths[0], size=1 if deep else 3)
+        self.down = nn.ModuleList(
+            [Residual(widths[0]) if deep else nn.Identity()]
+            + [nn.Sequential(conv(a, b, 2), Residual(b) if deep else conv(b, b)) for a, b in pairwise(widths)]
+        )
+        self.narrow = nn.ModuleList(nn.Conv3d(b, a, 1) for a, b in pairwise(widths))
+        self.up = nn.ModuleList(conv(a, a) for a in widths[:-1])
+
+    def forward(self, x: Tensor) -> Tensor:
+        x, skips = self.stem(channels_last(x)), []
+        for layer in self.down:
+            skips.append(x := layer(x))
+        for narrow, up, skip in reversed(list(zip(self.narrow, self.up, skips, strict=False))):
+            x = skip + doubled(narrow(x), skip.shape[2:])
+            x = x + up(x)
+        return x
+
+
+class BiConvLSTM(nn.Module):
+    """Passes over the gates in both directions: `(batch, gates, channels, ...)` to `(batch, gates, 2 * hidden, ...)`."""
+
+    def __init__(self, channels_in: int, hidden: int, input_size: int = 1) -> None:
+        super().__init__()
+        self.inputs = nn.ModuleList(nn.Conv3d(channels_in, 4 * hidden, input_size, 1, input_size // 2) for _ in "fb")
+        self.states = nn.ModuleList(nn.Conv3d(hidden, 4 * hidden, 3, 1, 1, bias=False) for _ in "fb")
+
+    def forward(self, x: Tensor) -> Tensor:
+        both = []
+        for inputs, states, direction in zip(self.inputs, self.states, (1, -1), strict=True):
+            outputs: list[Tensor] = []
+            cell: Tensor | float = 0.0
+            for drive in inputs(channels_last(x.flatten(0, 1))).unflatten(0, x.shape[:2]).unbind(1)[::direction]:
+                enter, forget, leave, new = (drive + states(channels_last(outputs[-1])) if outputs else drive).chunk(4, 1)
+                cell = torch.sigmoid(forget + 1) * cell + torch.sigmoid(enter) * torch.tanh(new)
+                outputs.append(torch.sigmoid(leave) * torch.tanh(cell))
+            both.append(torch.stack(outputs[::direction], 1))
+        return torch.cat(both, 2)

@@ -1,0 +1,1 @@
+"""Made-up patients, breathing and scanners, with their truth."""

@@ -1,0 +1,1 @@
+"""Training the networks. Nothing that corrects a study imports this."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,18 @@ class Volume:
     unit: str = ""
 
 
+@dataclass(frozen=True)
+class DicomOrigin:
+    """What a derived series needs from its source. It names the patient, so it goes into no report."""
+
+    header: bytes = field(repr=False)
+    """A DICOM file without pixels that holds what all slices share."""
+    slices: list[dict[str, str]] = field(repr=False)
+    """The timing of each slice, by DICOM keyword."""
+    gates: list[dict[str, Any]] = field(repr=False)
+    """For each gate: `series`, `sop_class`, `trigger_ms`, and for each slice its `instances` and `frames`."""
+
+
 @dataclass(frozen=True, eq=False)
 class GatedStudy:
     """Reconstructed gates on one grid and one scale. A static image is a study with one gate."""
@@ -29,6 +42,20 @@ class GatedStudy:
     durations_s: tuple[float, ...] | None = None
     high_dose: np.ndarray | None = None
     """Partners of `gates` with more counts, on the same scale, for training."""
+    counts: tuple[float, ...] | None = None
+    shares: tuple[float, ...] | None = None
+    """The share of the scan time that each gate has been divided by, if any has."""
+    suv_factors: np.ndarray | None = None
+    """One per slice: values times this are body-weight SUV. They differ only where decay is not corrected."""
+    dose_bq: float | None = None
+    """The injected activity that the values stand for, which thinning lowers."""
+    patient_key: str = ""
+    """A hash that is the same for all studies known to be of one patient."""
+    inputs: tuple[dict[str, Any], ...] = ()
+    """`format`, `sha256`, `n_files` and `n_volumes` of each file or series that was read."""
+    notes: tuple[str, ...] = ()
+    """What was assumed or applied while reading. Never holds a file name or free text from a header."""
+    dicom: DicomOrigin | None = None
 
     @property
     def n_gates(self) -> int:
@@ -37,5 +64,20 @@ class GatedStudy:
     @property
     def weights(self) -> np.ndarray:
         """Each gate's share of the counts, which sums to 1."""
-        durations = np.array(self.durations_s or [1.0] * self.n_gates)
-        return durations / durations.sum()
+        amounts = np.array(self.durations_s or self.counts or [1.0] * self.n_gates)
+        return amounts / amounts.sum()
+
+    @property
+    def suv_factor(self) -> float | None:
+        """The factor to body-weight SUV, where one serves for all slices."""
+        if self.suv_factors is None or np.ptp(self.suv_factors) > 1e-6 * self.suv_factors.max():
+            return None
+        return float(self.suv_factors[0])
+
+    def volume(self, index: int) -> Volume:
+        """The gate at `index` (from 0), without a copy."""
+        return Volume(self.gates[index], self.grid, self.unit)
+
+    def mean(self) -> Volume:
+        """The weighted mean of the gates as they lie: the image without motion correction."""
+        return Volume(np.tensordot(self.weights.astype(np.float32), self.gates, 1), self.grid, self.unit)

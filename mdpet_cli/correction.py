@@ -2,11 +2,26 @@
 
 from __future__ import annotations
 
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
+
+from mdpet_cli.denoising.apply import denoise_pooled
+from mdpet_cli.denoising.network import smear_voxels
+from mdpet_cli.denoising.noise import Pooled
+from mdpet_cli.devices import choose_device
+from mdpet_cli.errors import InputError
 from mdpet_cli.imaging.field import MotionField
 from mdpet_cli.imaging.images import GatedStudy, Volume
+from mdpet_cli.imaging.sampling import regrid
+from mdpet_cli.imaging.warp import as_tensor, in_voxels, slab_depth, warped_slabs
+from mdpet_cli.imaging.working import WorkingStudy
+from mdpet_cli.motion.estimate import estimate_motion
+from mdpet_cli.networks.weights import load_weights
 from mdpet_cli.progress import Progress, no_progress
 
 
@@ -34,11 +49,65 @@ def correct_study(
     progress: Progress = no_progress,
 ) -> Correction:
     """Align the gates to `reference_gate` (from 1; end-expiration if None), average them and denoise the average."""
-    raise NotImplementedError
+    if study.n_gates < 2:
+        raise InputError("Found a single gate, but correcting motion needs 2 or more. For one image use mdpet denoise.")
+    if reference_gate is not None and not 1 <= reference_gate <= study.n_gates:
+        raise InputError(f"--reference {reference_gate} is out of range. Choose a gate from 1 to {study.n_gates}.")
+    return _process(study, True, reference_gate, denoise, model, device, progress)
 
 
 def denoise_study(
     study: GatedStudy, *, model: str = "default", device: str = "auto", progress: Progress = no_progress
 ) -> Correction:
     """Denoise the mean of gates that are already aligned, or one static image."""
-    raise NotImplementedError
+    return _process(study, False, None, True, model, device, progress)
+
+
+@torch.inference_mode()
+def _process(
+    study: GatedStudy,
+    align: bool,
+    reference_gate: int | None,
+    denoise: bool,
+    name: str,
+    device: str,
+    progress: Progress,
+) -> Correction:
+    processor = choose_device(device)
+    loaded = load_weights(name, processor)
+    seconds: dict[str, float] = {}
+
+    @contextmanager
+    def step(key: str, label: str) -> Iterator[None]:
+        progress(label, 0)
+        start = time.perf_counter()
+        yield
+        seconds[key] = time.perf_counter() - start
+
+    with step("prepare", "Preparing"):
+        working = WorkingStudy.of(study, processor)
+    motion = denoised = None
+    if align:
+        with step("motion", "Estimating motion"):
+            motion = estimate_motion(working.gates, working.grid, loaded.model, reference_gate)
+    with step("warp", "Averaging"):
+        pooled, smear = _pool(working, motion)
+        average = working.restore(pooled.mean[0, 0])
+    if denoise:
+        with step("denoise", "Denoising"):
+            image = denoise_pooled(pooled, study.n_gates, smear, working.grid.spacing_mm, loaded.model)
+            denoised = working.restore(image[0, 0])
+    return Correction(average, denoised, motion, loaded.facts | {"device": processor.type}, seconds)
+
+
+def _pool(working: WorkingStudy, motion: MotionField | None) -> tuple[Pooled, torch.Tensor]:
+    """The aligned gates' mean and noise, and the blur that motion within the gates leaves in it."""
+    gates, halved = working.gates[:, None], working.grid.halved()
+    if motion is None or not motion.vectors_mm.any():
+        slabs = iter(gates.split(slab_depth(gates), 2))
+        smear = gates.new_zeros(1, 3, *halved.shape)
+    else:
+        vectors = as_tensor(motion.vectors_mm).to(gates.device)
+        slabs = warped_slabs(gates, working.grid, vectors, motion.grid)
+        smear = regrid(smear_voxels(in_voxels(vectors, working.grid)[None]), motion.grid, halved)
+    return Pooled.stack([Pooled.of(slab.transpose(0, 1), working.weights[None]) for slab in slabs]), smear

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from mdpet_cli.devices import mixed_precision
 from mdpet_cli.imaging.filters import blur, halve
-from mdpet_cli.networks.blocks import UNet, head, to_channels, to_space
+from mdpet_cli.networks.blocks import Head, UNet, to_channels, to_space
 
 _FLOOR = 0.02
 """Of the tissue level: keeps ratios finite in air."""
@@ -20,8 +20,8 @@ class Denoiser(nn.Module):
         """`emphasis`, from 0 to 1, says how far lesion uptake comes before smoothness. Training covers the range."""
         super().__init__()
         self.emphasis = emphasis
-        self.pyramid, self.head = UNet(38, widths), head(widths[0], 16)
-        self.gauge, self.gauge_head = UNet(24, (24, 32, 48), deep=False), head(24, 3, 1)
+        self.pyramid, self.head = UNet(38, widths), Head(widths[0], 16)
+        self.gauge, self.gauge_head = UNet(24, (24, 32, 48), deep=False), Head(24, 3, 1, 0.5)
 
     def forward(
         self,
@@ -73,7 +73,9 @@ class Denoiser(nn.Module):
         x = [detail / spread, (to_channels(near) - local) / spread, middle / spread, middle / brightness * 4]
         x += [(spread / brightness).log() + 2, brightness.log()]
         with mixed_precision(image.device):
-            ratio = self.gauge_head(self.gauge(torch.cat([torch.cat(x, 1).asinh(), _describe_voxels(spacing_mm, local)], 1)))
+            ratio = self.gauge_head(
+                self.gauge(torch.cat([torch.cat(x, 1).asinh(), _describe_voxels(spacing_mm, local)], 1))
+            )
         return spread * (ratio.float().contiguous() - 0.5).clamp(max=3).exp()
 
 

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 type Shape = tuple[int, int, int]
 type Box = tuple[slice, slice, slice]
@@ -97,13 +101,15 @@ class AxialView:
         affine[:3, :3] = (steps * np.where(self.flipped, -1, 1))[:, ::-1]
         return Grid((k, j, i), affine)
 
-    def apply(self, stored: np.ndarray) -> np.ndarray:
-        """A view of an array whose last three axes are the stored grid's."""
-        return self._flip(np.moveaxis(stored, [axis - 3 for axis in self.order], (-3, -2, -1)))
+    def apply[Array: (np.ndarray, Tensor)](self, stored: Array) -> Array:
+        """Turn an array whose last three axes are the stored grid's. A NumPy array gives a view."""
+        source, flips = [axis - 3 for axis in self.order], [axis - 3 for axis in range(3) if self.flipped[axis]]
+        if isinstance(stored, np.ndarray):
+            return np.flip(np.moveaxis(stored, source, (-3, -2, -1)), flips)
+        turned = stored.movedim(source, [-3, -2, -1])
+        return turned.flip(flips) if flips else turned
 
     def undo(self, axial: np.ndarray) -> np.ndarray:
-        """The inverse of `apply`, also a view."""
-        return np.moveaxis(self._flip(axial), (-3, -2, -1), [axis - 3 for axis in self.order])
-
-    def _flip(self, array: np.ndarray) -> np.ndarray:
-        return np.flip(array, [axis - 3 for axis in range(3) if self.flipped[axis]])
+        """The inverse of `apply`, as a view."""
+        unflipped = np.flip(axial, [axis - 3 for axis in range(3) if self.flipped[axis]])
+        return np.moveaxis(unflipped, (-3, -2, -1), [axis - 3 for axis in self.order])

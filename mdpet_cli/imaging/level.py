@@ -1,5 +1,7 @@
 """Where the body is in an image, and how bright its ordinary tissue is."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -25,8 +27,13 @@ def tissue_level(smooth: Tensor) -> Tensor:
     return level
 
 
-def body_box(smooth: Tensor, level: float) -> Box:
-    """All slices, and the rows and columns that hold more than a trace of uptake."""
+def body_box(smooth: Tensor, level: float, spacing_mm: Spacing) -> Box:
+    """All slices, and the rows and columns that hold more than a trace of uptake, with a margin."""
     present = smooth.amax(0) > 0.03 * level
-    rows, columns = (present.any(axis).nonzero()[[0, -1], 0].tolist() for axis in (1, 0))
-    return slice(None), slice(rows[0], rows[1] + 1), slice(columns[0], columns[1] + 1)
+
+    def span(occupied: Tensor, step_mm: float) -> slice:
+        first, last = occupied.nonzero()[[0, -1], 0].tolist()
+        margin = math.ceil(SMOOTHING_MM / step_mm)
+        return slice(max(first - margin, 0), last + 1 + margin)
+
+    return slice(None), span(present.any(1), spacing_mm[1]), span(present.any(0), spacing_mm[2])

@@ -42,12 +42,17 @@ def _transform(vectors: Tensor, matrix: np.ndarray) -> Tensor:
     return (as_tensor(matrix).to(vectors.device) @ vectors.flatten(2)).view_as(vectors)
 
 
+def slab_depth(images: Tensor) -> int:
+    """How many slices of `(n, 1, k, j, i)` to work on at a time: a multiple of four that bounds the memory."""
+    return max(8, _SLAB_VOXELS[images.device.type] // images[:, :, 0].numel() // 4 * 4)
+
+
 def warped_slabs(
     images: Tensor, grid: Grid, vectors_mm: Tensor, field_grid: Grid, interpolation: Interpolation = "cubic"
 ) -> Iterator[Tensor]:
-    """Move `images` `(n, 1, *grid.shape)` by their fields, a multiple of four slices at a time to bound the memory."""
+    """Move `images` `(n, 1, *grid.shape)` by their fields, `slab_depth` slices at a time."""
     shifts = in_voxels(vectors_mm, grid)
-    depth = max(8, _SLAB_VOXELS[images.device.type] // images[:, :, 0].numel() // 4 * 4)
+    depth = slab_depth(images)
     for start in range(0, grid.shape[0], depth):
         first, last = max(start - 1, 0), min(start + depth + 1, grid.shape[0])  # cubic needs one neighbour each way
         shift = regrid(shifts, field_grid, grid.crop((slice(first, last), slice(None), slice(None))))

@@ -12,7 +12,7 @@ from mdpet_cli.devices import mixed_precision
 from mdpet_cli.imaging.filters import blur, halve, resize
 from mdpet_cli.imaging.sampling import pull
 from mdpet_cli.motion.evidence import N_MODES, VOXEL_MM, Evidence, Scatter, breathing_modes, local_flow, mix
-from mdpet_cli.networks.blocks import BiConvLSTM, UNet, channels_last, conv, head, to_channels, to_space
+from mdpet_cli.networks.blocks import BiConvLSTM, Head, UNet, channels_last, conv, to_channels, to_space
 
 _MEMORY = 16
 
@@ -42,11 +42,11 @@ class MotionNet(nn.Module):
     def __init__(self, widths: Sequence[int] = (48, 64, 96, 128), passes: int = 4) -> None:
         super().__init__()
         self.passes = passes
-        self.cleaner, self.clean_head = UNet(16, (24, 32), deep=False), head(24, 16, 1)
+        self.cleaner, self.clean_head = UNet(16, (24, 32), deep=False), Head(24, 16, 1, 0.5)
         self.pyramid = UNet(14 * N_MODES + 14 + 24 + _MEMORY, widths)
-        self.mode_head, self.remember = head(widths[0], 4 * N_MODES + 4), conv(widths[0], _MEMORY, size=1)
+        self.mode_head, self.remember = Head(widths[0], 4 * N_MODES + 4), conv(widths[0], _MEMORY, size=1)
         self.gate_pyramid = UNet(16 + _MEMORY, (16, 32), deep=False)
-        self.lstm, self.gate_head = BiConvLSTM(16, 8), head(32, 3)
+        self.lstm, self.gate_head = BiConvLSTM(16, 8), Head(32, 3)
 
     def forward(self, gates: Tensor, reference: Tensor | None = None) -> list[Pass]:
         """`gates` is `(batch, gates, 1, k, j, i)`: axial, 4 mm, even sizes, in units of the tissue level.
@@ -125,7 +125,7 @@ def _mode_features(
         (strength.log1p() - 1)[..., None, None, None, None].expand_as(modes[:, :, :1]),
     ]
     brightness = halve(scatter.template).clamp_min(0) + 0.05
-    constants = [torch.full_like(brightness, c) for c in (1, 2 / number - 1, math.log(n_gates / 6))]
+    constants = [torch.full_like(brightness, c) for c in (1, 2 / number - 1, math.log(min(n_gates, 12) / 6))]
     shared = [
         torch.log1p(stiffness * 100) / 2,
         evidence.coupling,

@@ -10,20 +10,38 @@ from torch import Tensor, nn
 SLOPE = 0.1
 
 
+class Conv(nn.Conv3d):
+    """A convolution that keeps the matrix size, or divides it by `stride`."""
+
+    def __init__(self, channels_in: int, channels_out: int, size: int = 3, stride: int = 1, bias: bool = True) -> None:
+        super().__init__(channels_in, channels_out, size, stride, size // 2, bias=bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.is_cpu and torch.is_grad_enabled() and min(x.shape[2:]) < self.kernel_size[0]:
+            with torch.autocast("cpu", enabled=False):  # oneDNN's bfloat16 weight gradient is garbage on so few voxels
+                return super().forward(x.float()).to(x.dtype)
+        return super().forward(x)
+
+
 def conv(channels_in: int, channels_out: int, stride: int = 1, size: int = 3) -> nn.Sequential:
     """A convolution and a leaky ReLU."""
-    layer = nn.Conv3d(channels_in, channels_out, size, stride, size // 2)
+    layer = Conv(channels_in, channels_out, size, stride)
     nn.init.kaiming_normal_(layer.weight, SLOPE)
     nn.init.zeros_(layer.get_parameter("bias"))
     return nn.Sequential(layer, nn.LeakyReLU(SLOPE, inplace=True))
 
 
-def head(channels_in: int, channels_out: int, size: int = 3) -> nn.Conv3d:
-    """An output layer that starts at zero, so that an untrained network changes nothing."""
-    layer = nn.Conv3d(channels_in, channels_out, size, 1, size // 2)
-    for parameter in layer.parameters():
-        nn.init.zeros_(parameter)
-    return layer
+class Head(Conv):
+    """An output layer. It starts at zero, so an untrained network changes nothing, and its gain slows its learning."""
+
+    def __init__(self, channels_in: int, channels_out: int, size: int = 3, gain: float = 0.125) -> None:
+        super().__init__(channels_in, channels_out, size)
+        self.gain = gain
+        for parameter in self.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x) if self.gain == 1 else super().forward(x) * self.gain
 
 
 def channels_last(x: Tensor) -> Tensor:
@@ -55,7 +73,7 @@ class Residual(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.branch = nn.Sequential(conv(channels, channels), head(channels, channels))
+        self.branch = nn.Sequential(conv(channels, channels), Head(channels, channels, gain=1))
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.branch(x)
@@ -71,7 +89,7 @@ class UNet(nn.Module):
             [Residual(widths[0]) if deep else nn.Identity()]
             + [nn.Sequential(conv(a, b, 2), Residual(b) if deep else conv(b, b)) for a, b in pairwise(widths)]
         )
-        self.narrow = nn.ModuleList(nn.Conv3d(b, a, 1) for a, b in pairwise(widths))
+        self.narrow = nn.ModuleList(Conv(b, a, 1) for a, b in pairwise(widths))
         self.up = nn.ModuleList(conv(a, a) for a in widths[:-1])
 
     def forward(self, x: Tensor) -> Tensor:
@@ -89,8 +107,8 @@ class BiConvLSTM(nn.Module):
 
     def __init__(self, channels_in: int, hidden: int, input_size: int = 1) -> None:
         super().__init__()
-        self.inputs = nn.ModuleList(nn.Conv3d(channels_in, 4 * hidden, input_size, 1, input_size // 2) for _ in "fb")
-        self.states = nn.ModuleList(nn.Conv3d(hidden, 4 * hidden, 3, 1, 1, bias=False) for _ in "fb")
+        self.inputs = nn.ModuleList(Conv(channels_in, 4 * hidden, input_size) for _ in "fb")
+        self.states = nn.ModuleList(Conv(hidden, 4 * hidden, bias=False) for _ in "fb")
 
     def forward(self, x: Tensor) -> Tensor:
         both = []
@@ -98,7 +116,9 @@ class BiConvLSTM(nn.Module):
             outputs: list[Tensor] = []
             cell: Tensor | float = 0.0
             for drive in inputs(channels_last(x.flatten(0, 1))).unflatten(0, x.shape[:2]).unbind(1)[::direction]:
-                enter, forget, leave, new = (drive + states(channels_last(outputs[-1])) if outputs else drive).chunk(4, 1)
+                enter, forget, leave, new = (drive + states(channels_last(outputs[-1])) if outputs else drive).chunk(
+                    4, 1
+                )
                 cell = torch.sigmoid(forget + 1) * cell + torch.sigmoid(enter) * torch.tanh(new)
                 outputs.append(torch.sigmoid(leave) * torch.tanh(cell))
             both.append(torch.stack(outputs[::direction], 1))

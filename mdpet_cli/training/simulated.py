@@ -13,7 +13,7 @@ from mdpet_cli.training.batch import Batch
 
 
 class SimulatedBatches:
-    """Simulating costs as much as learning, so each step makes one new study and reuses recent ones, changed a little."""
+    """Simulating costs as much as learning, so recent studies are used again, changed a little."""
 
     def __init__(
         self,
@@ -24,16 +24,21 @@ class SimulatedBatches:
         gate_counts: Sequence[int] = (6, 8, 4, 6, 5, 12, 6, 3, 8, 6, 4, 2),
         any_voxel_size: bool = False,
         pool: int = 600,
+        steps_per_study: int = 1,
     ) -> None:
         self.seed, self.protocol, self.device = seed, protocol, device
         self.gate_counts, self.any_voxel_size, self.pool = gate_counts, any_voxel_size, pool
+        self.steps_per_study = steps_per_study
         self._studies: dict[int, SimulatedStudy] = {}
 
     def batch(self, step: int, slots: Sequence[int]) -> Batch:
         """The studies in the given places of this step's batch. Processes that share a batch ask for different ones."""
-        self._studies = {index: study for index, study in self._studies.items() if index > step - self.pool}
-        recent = np.arange(step, max(step - self.pool, -1), -len(self.gate_counts))
-        order = [step, *np.random.default_rng([self.seed, step]).permutation(recent[1:]).tolist()]
+        newest, rng = step // self.steps_per_study, np.random.default_rng([self.seed, step])
+        oldest = max(newest - self.pool + 1, 0)
+        self._studies = {index: study for index, study in self._studies.items() if index >= oldest}
+        first = int(rng.integers(oldest, newest + 1)) if step % self.steps_per_study else newest
+        alike = [index for index in range(oldest, newest + 1) if (index - first) % len(self.gate_counts) == 0]
+        order = [first, *rng.permutation([index for index in alike if index != first]).tolist()]
         return Batch.of(
             [
                 _vary(self._study(order[slot % len(order)]), Draws([self.seed, step, slot, 1], self.device))

@@ -1,0 +1,1 @@
+"""Raw event data: its formats, and gating and thinning, written once over them."""

@@ -11,8 +11,7 @@ from typing import Any
 import torch
 
 from mdpet_cli.denoising.apply import denoise_pooled
-from mdpet_cli.denoising.network import smear_voxels
-from mdpet_cli.denoising.noise import Pooled
+from mdpet_cli.denoising.noise import Pooled, reference_nearness, smear_voxels
 from mdpet_cli.devices import choose_device
 from mdpet_cli.errors import InputError
 from mdpet_cli.imaging.field import MotionField
@@ -106,8 +105,10 @@ def _pool(working: WorkingStudy, motion: MotionField | None) -> tuple[Pooled, to
     if motion is None or not motion.vectors_mm.any():
         slabs = iter(gates.split(slab_depth(gates), 2))
         smear = gates.new_zeros(1, 3, *halved.shape)
+        nearness = torch.ones_like(working.weights[None])
     else:
         vectors = as_tensor(motion.vectors_mm).to(gates.device)
         slabs = warped_slabs(gates, working.grid, vectors, motion.grid)
         smear = regrid(smear_voxels(in_voxels(vectors, working.grid)[None]), motion.grid, halved)
-    return Pooled.stack([Pooled.of(slab.transpose(0, 1), working.weights[None]) for slab in slabs]), smear
+        nearness = reference_nearness(vectors[None])
+    return Pooled.stack([Pooled.of(slab.transpose(0, 1), working.weights[None], nearness) for slab in slabs]), smear

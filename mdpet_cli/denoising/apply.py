@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from mdpet_cli.denoising.noise import Pooled
+from mdpet_cli.denoising.noise import Hints, Pooled
 from mdpet_cli.imaging.filters import blur, halve, pad_to_multiple, resize
 from mdpet_cli.imaging.grid import Spacing
 from mdpet_cli.networks.model import Model
@@ -19,15 +19,14 @@ def denoise_pooled(pooled: Pooled, n_gates: int, smear: Tensor, spacing_mm: Spac
     k, j, i = pooled.mean.shape[2:]
     image = pad_to_multiple(pooled.mean, 2)
     sigma = pooled.sigma() if n_gates > 1 else None
-    facts = image.new_tensor([spacing_mm]), image.new_tensor([n_gates])
+    hints = Hints(
+        image.new_tensor([spacing_mm]), image.new_tensor([n_gates]), sigma, pad_to_multiple(pooled.focus, 2), smear
+    )
     depth = k + 1 if image.numel() <= TILE_VOXELS else max(TILE_VOXELS // (j * i) // 16 * 16 - 2 * _HALO, _HALO)
     denoised = torch.empty_like(image)
     for start in range(0, k, depth):
         first, last = max(start - _HALO, 0), start + depth + _HALO
-        cells = slice(first // 2, last // 2)
-        tile = model.denoise(
-            image[:, :, first:last], sigma if sigma is None else sigma[:, :, cells], *facts, smear[:, :, cells]
-        )
+        tile = model.denoise(image[:, :, first:last], hints.slices(first, last))
         denoised[:, :, start : start + depth] = tile[:, :, start - first : start - first + depth]
     if model.safeguarded:
         _restore_regional_uptake(denoised, image, spacing_mm)

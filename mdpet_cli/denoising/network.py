@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from mdpet_cli.denoising.noise import Hints
 from mdpet_cli.devices import mixed_precision
 from mdpet_cli.imaging.filters import blur, halve
 from mdpet_cli.networks.blocks import Head, UNet, to_channels, to_space
@@ -20,22 +21,13 @@ class Denoiser(nn.Module):
         """`emphasis`, from 0 to 1, says how far lesion uptake comes before smoothness. Training covers the range."""
         super().__init__()
         self.emphasis = emphasis
-        self.pyramid, self.head = UNet(38, widths), Head(widths[0], 16)
+        self.pyramid, self.head = UNet(48, widths), Head(widths[0], 24)
         self.gauge, self.gauge_head = UNet(24, (24, 32, 48), deep=False), Head(24, 3, 1, 0.5)
 
-    def forward(
-        self,
-        image: Tensor,
-        sigma: Tensor,
-        spacing_mm: Tensor,
-        n_gates: Tensor,
-        smear: Tensor,
-        emphasis: Tensor | None = None,
-    ) -> Tensor:
-        """`sigma` is from `Pooled.sigma` or `estimate_sigma`, and `smear` from `smear_voxels`.
-
-        `spacing_mm` is `(batch, 3)`; `n_gates` and `emphasis` are `(batch,)`.
-        """
+    def forward(self, image: Tensor, hints: Hints, emphasis: Tensor | None = None) -> Tensor:
+        """`emphasis` is `(batch,)`, for training."""
+        spacing_mm, n_gates, focus = hints.spacing_mm, hints.n_gates, to_channels(hints.focus)
+        sigma = self.estimate_sigma(image, spacing_mm) if hints.sigma is None else hints.sigma
         near = blur(image, 1.0)
         detail, local = to_channels(image - near), halve(near)
         brightness = local.abs() + _FLOOR
@@ -50,7 +42,10 @@ class Denoiser(nn.Module):
             (far - blur(local, 3.0)) / per_block * 2,
             torch.cat(torch.gradient(local, dim=(2, 3, 4)), 1) / per_block,
             (local - far) / (far.abs() + _FLOOR) * 4,
-            smear * 3,
+            focus / per_voxel,
+            focus.mean(1, keepdim=True) / per_block,
+            blur(focus.mean(1, keepdim=True), 0.8) / coarse,
+            hints.smear * 3,
             brightness.log(),
             (per_voxel / brightness).log() + 1.5,
             (coarse / brightness).log() + 3,
@@ -59,9 +54,10 @@ class Denoiser(nn.Module):
         ]
         x = [torch.cat(x, 1).asinh(), _everywhere(facts, local), _describe_voxels(spacing_mm, local)]
         with mixed_precision(image.device):
-            remove, add = self.head(self.pyramid(torch.cat(x, 1))).float().contiguous().chunk(2, 1)
-        # Both terms are bounded by the noise.
-        return image + to_space(per_block * add - detail.clamp(-10 * per_voxel, 10 * per_voxel) * (remove + 0.7))
+            remove, add, sharpen = self.head(self.pyramid(torch.cat(x, 1))).float().contiguous().chunk(3, 1)
+        # Every term is bounded by how much the gates differ.
+        noise = detail.clamp(-10 * per_voxel, 10 * per_voxel) * (remove + 0.7)
+        return image + to_space(per_block * add + focus * sharpen - noise)
 
     def estimate_sigma(self, image: Tensor, spacing_mm: Tensor) -> Tensor:
         """What `Pooled.sigma` would give, for a static image that has no gates to compare."""
@@ -77,11 +73,6 @@ class Denoiser(nn.Module):
                 self.gauge(torch.cat([torch.cat(x, 1).asinh(), _describe_voxels(spacing_mm, local)], 1))
             )
         return spread * (ratio.float().contiguous() - 0.5).clamp(max=3).exp()
-
-
-def smear_voxels(shifts: Tensor) -> Tensor:
-    """Roughly how far tissue moves within one gate, per axis, from shifts `(batch, gates, 3, k, j, i)` in voxels."""
-    return (shifts - shifts.mean(1, keepdim=True)).square().mean(1).sqrt() * (3 / shifts.shape[1])
 
 
 def _describe_voxels(spacing_mm: Tensor, like: Tensor) -> Tensor:

@@ -13,14 +13,19 @@ class Pooled:
     """The weighted mean of aligned gates `(batch, 1, k, j, i)`, and the variance of that mean at three scales."""
 
     mean: Tensor
+    focus: Tensor
+    """How the gates nearest the reference, which moved least and so are sharpest, differ from the mean."""
     variance: Tensor
     """Per voxel and per block of 2 x 2 x 2, on the halved grid."""
     coarse_variance: Tensor
     """Per block of 4 x 4 x 4, on the grid halved twice."""
 
     @classmethod
-    def of(cls, aligned: Tensor, weights: Tensor) -> "Pooled":
-        """`aligned` is `(batch, gates, k, j, i)` and `weights`, which sum to 1 over gates, `(batch, gates)`."""
+    def of(cls, aligned: Tensor, weights: Tensor, nearness: Tensor) -> "Pooled":
+        """`aligned` is `(batch, gates, k, j, i)` and `weights`, which sum to 1 over gates, `(batch, gates)`.
+
+        `nearness` is from `reference_nearness`.
+        """
 
         def weighted(x: Tensor) -> Tensor:
             return (weights[:, None] @ x.flatten(2)).unflatten(2, x.shape[2:])
@@ -29,7 +34,9 @@ class Pooled:
         residual, freedom = aligned - mean, max(aligned.shape[1] - 1, 1)
         blocks = halve(residual)
         variance = torch.cat([halve(weighted(residual.square())), weighted(blocks.square())], 1)
-        return cls(mean, variance / freedom, weighted(halve(blocks).square()) / freedom)
+        near = weights * nearness
+        focus = ((near / near.sum(1, keepdim=True))[:, None] @ residual.flatten(2)).view_as(mean)
+        return cls(mean, focus, variance / freedom, weighted(halve(blocks).square()) / freedom)
 
     @classmethod
     def stack(cls, slabs: list["Pooled"]) -> "Pooled":
@@ -42,3 +49,35 @@ class Pooled:
         coarse = resize(blur(self.coarse_variance, 1.2), [2 * n for n in self.coarse_variance.shape[2:]])
         variances = [blur(self.variance[:, :1], 0.9), blur(self.variance[:, 1:], 1.3), coarse[..., :k, :j, :i]]
         return torch.cat(variances, 1).sqrt()
+
+
+def reference_nearness(fields: Tensor) -> Tensor:
+    """1 for the reference gate, falling to 0 for the farthest: `(batch, gates)` from `(batch, gates, 3, k, j, i)`."""
+    distance = fields.flatten(2).norm(dim=2)
+    return (1 - distance / (distance.amax(1, keepdim=True) + 1e-6)) ** 3
+
+
+def smear_voxels(shifts: Tensor) -> Tensor:
+    """Roughly how far tissue moves within one gate, per axis, from shifts `(batch, gates, 3, k, j, i)` in voxels."""
+    return (shifts - shifts.mean(1, keepdim=True)).square().mean(1).sqrt() * (3 / shifts.shape[1])
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What a denoiser may know besides the image."""
+
+    spacing_mm: Tensor
+    """`(batch, 3)`"""
+    n_gates: Tensor
+    """`(batch,)`, as floats."""
+    sigma: Tensor | None
+    """From `Pooled.sigma`; None for a static image."""
+    focus: Tensor
+    smear: Tensor
+    """From `smear_voxels`, on the halved grid."""
+
+    def slices(self, first: int, last: int) -> "Hints":
+        """The hints for an even range of the image's slices."""
+        cells = slice(first // 2, last // 2)
+        sigma = None if self.sigma is None else self.sigma[:, :, cells]
+        return Hints(self.spacing_mm, self.n_gates, sigma, self.focus[:, :, first:last], self.smear[:, :, cells])

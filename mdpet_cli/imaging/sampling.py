@@ -25,8 +25,9 @@ def sample(x: Tensor, shift: Tensor, mode: str = "bilinear", first_slice: int = 
 def sample_cubic(x: Tensor, shift: Tensor, first_slice: int = 0) -> Tensor:
     """As `sample`, without the blur of trilinear interpolation, which costs a small lesion a tenth of its uptake.
 
-    Interpolating at a fraction t between two voxels adds t(1 - t)/2 times the second derivative. Taking that off again
-    along each axis equals Catmull-Rom interpolation half-way between voxels, at a fraction of its cost.
+    Interpolating at a fraction t between two voxels adds t(1 - t)/2 times the second derivative, and higher terms.
+    Taking off 1.5 times that along each axis equals the usual cubic convolution (a = -0.75) half-way between voxels, at
+    a fraction of its cost.
     """
     out = sample(x, shift, first_slice=first_slice)
     for component in range(3):
@@ -35,7 +36,7 @@ def sample_cubic(x: Tensor, shift: Tensor, first_slice: int = 0) -> Tensor:
             t = shift[:, component, None].narrow(axis, 1, inner).frac().abs_()
             middle = out.narrow(axis, 1, inner)
             curvature = (out.narrow(axis, 0, inner) + out.narrow(axis, 2, inner)).sub_(middle, alpha=2)
-            middle.addcmul_(torch.addcmul(t, t, t, value=-1), curvature, value=-0.5)
+            middle.addcmul_(torch.addcmul(t, t, t, value=-1), curvature, value=-0.75)
     return out
 
 

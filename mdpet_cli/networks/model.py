@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from mdpet_cli.denoising.network import Denoiser
+from mdpet_cli.denoising.noise import Hints
 from mdpet_cli.motion.network import MotionNet
 
 
@@ -29,10 +30,8 @@ class Model(nn.Module, ABC):
         """
 
     @abstractmethod
-    def denoise(
-        self, image: Tensor, sigma: Tensor | None, spacing_mm: Tensor, n_gates: Tensor, smear: Tensor
-    ) -> Tensor:
-        """See `Denoiser.forward`. `sigma` is None for a static image."""
+    def denoise(self, image: Tensor, hints: Hints) -> Tensor:
+        """`image` is `(batch, 1, k, j, i)`, on its own voxel size."""
 
 
 class DefaultModel(Model):
@@ -47,8 +46,5 @@ class DefaultModel(Model):
         last = self.motion(gates, reference)[-1]
         return last.fields, last.reference
 
-    def denoise(
-        self, image: Tensor, sigma: Tensor | None, spacing_mm: Tensor, n_gates: Tensor, smear: Tensor
-    ) -> Tensor:
-        sigma = self.denoiser.estimate_sigma(image, spacing_mm) if sigma is None else sigma
-        return self.denoiser(image, sigma, spacing_mm, n_gates, smear)
+    def denoise(self, image: Tensor, hints: Hints) -> Tensor:
+        return self.denoiser(image, hints)

@@ -6,8 +6,8 @@ Each takes the logarithm of a study's error, so that a tenth less counts the sam
 import torch
 from torch import Tensor
 
-from mdpet_cli.denoising.network import Denoiser, smear_voxels
-from mdpet_cli.denoising.noise import Pooled
+from mdpet_cli.denoising.network import Denoiser
+from mdpet_cli.denoising.noise import Hints, Pooled, reference_nearness, smear_voxels
 from mdpet_cli.imaging.filters import blur, halve, resize
 from mdpet_cli.imaging.sampling import sample_cubic
 from mdpet_cli.motion.network import MotionNet
@@ -59,15 +59,17 @@ def denoiser_losses(network: Denoiser, batch: Batch, draws: list[Draws]) -> dict
     wrong = torch.stack([_field_error(fields, draw) for fields, draw in zip(batch.fields_mm, draws, strict=True)])
     shifts = (batch.fields_mm + wrong) / batch.spacing_mm.flip(1)[:, None, :, None, None, None]
     aligned = sample_cubic(batch.gates.flatten(0, 1)[:, None], resize(shifts.flatten(0, 1), shape))
-    pooled = Pooled.of(aligned.view_as(batch.gates), batch.weights)
+    pooled = Pooled.of(aligned.view_as(batch.gates), batch.weights, reference_nearness(shifts))
     measured, estimated = pooled.sigma(), network.estimate_sigma(pooled.mean, batch.spacing_mm)
     body = halve(batch.body) + 0.05
     gauge = weighted_mean(((estimated + 1e-4) / (measured + 1e-4)).log().square().mean(1, keepdim=True), body).mean()
 
     static, emphasis = torch.tensor([(draw.chance(0.2), draw.uniform(0, 1)) for draw in draws], device=device).T
-    sigma = torch.lerp(measured, estimated.detach(), static[:, None, None, None, None])
     counted = torch.lerp(torch.full_like(static, n_gates), torch.ones_like(static), static)
-    error = network(pooled.mean, sigma, batch.spacing_mm, counted, smear_voxels(shifts), emphasis) - batch.target
+    static = static[:, None, None, None, None]
+    sigma = torch.lerp(measured, estimated.detach(), static)
+    hints = Hints(batch.spacing_mm, counted, sigma, pooled.focus * (1 - static), smear_voxels(shifts))
+    error = network(pooled.mean, hints, emphasis) - batch.target
 
     weight = (batch.body + 0.05) / (resize(blur(halve(batch.target), 2.5), shape) + 0.5)
     labels = batch.lesions.flatten(1).long()

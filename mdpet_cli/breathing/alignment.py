@@ -1,6 +1,6 @@
 """Settle when a trace started and which way up it is, and check both against the scan wherever that is possible."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from mdpet_cli.breathing.cycles import check_not_flat, inhale_from_shape
@@ -85,8 +85,21 @@ def orient(signal: Trace, inhale: Inhale | None = None) -> Alignment:
     return result
 
 
+def oriented_by(signal: Trace, events: Trace | None) -> Trace:
+    """`signal`, which is on the scan's clock, with the polarity that the signal from the events shows it to have."""
+    if events and events.inhale and (match := Match.between(signal, events)):
+        for sign, inhale in ((1, events.inhale), (-1, _OPPOSITE[events.inhale])):
+            best = match.best_near(signal.offset_s or 0, _OFFSET_SLACK_S, sign)
+            if best is not None and sign * match.correlation[best] >= GOOD_CORRELATION:
+                return replace(signal, inhale=inhale)
+    return signal
+
+
 def _own_votes(trace: Trace) -> dict[str, Inhale]:
-    votes = {_MOTION if trace.format == EVENTS else _FORMAT: trace.inhale, _SHAPE: inhale_from_shape(trace)}
+    votes = {
+        _MOTION if trace.format in (EVENTS, WAVEFORM_TAGS) else _FORMAT: trace.inhale,
+        _SHAPE: inhale_from_shape(trace),
+    }
     return {source: vote for source, vote in votes.items() if vote}
 
 

@@ -103,6 +103,8 @@ class Scan(ABC):
     format: str
     suffix: str
     """The ending of the file that a reconstructor is given."""
+    data_suffix: str | None = None
+    """The ending of the file with the events, if that is another."""
     path: Path
     inputs: list[Path]
     n_records: int = 0
@@ -194,6 +196,10 @@ class Reading:
     def duration_s(self) -> float:
         """The duration that files made from this scan claim."""
         return self.new_duration_s or self._scan.duration_s or self.span_ms / 1000
+
+    @property
+    def warnings(self) -> list[str]:
+        return [f"The scan is cut off: {self.shortfall}. The new headers say what is there."] if self.shortfall else []
 
     def _check_clock(self, chunk: Chunk, steps: np.ndarray) -> None:
         if steps.min(initial=0) < 0:

@@ -21,7 +21,7 @@ class Survey:
     counts: np.ndarray
     ticked: np.ndarray
     tag_counts: dict[str, int]
-    frames: np.ndarray | None
+    frames: np.ndarray
     waveform: Trace | None
     triggers: Trace | None
 
@@ -54,7 +54,7 @@ def survey(
         counts[: reading.span_ms],
         ticked[: reading.span_ms],
         dict(+tag_counts),
-        frames[: reading.span_ms // FRAME_MS] if locate_every else None,
+        frames[: reading.span_ms // FRAME_MS],
         _waveform(wave_ms, wave),
         _trigger_wave(trigger_ms),
     )

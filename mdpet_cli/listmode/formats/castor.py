@@ -17,7 +17,7 @@ _RATES = ("Scatter correction", "Random correction")
 class CastorScan(Scan):
     """The header has no dose, so thinning raises the calibration factor instead."""
 
-    format, suffix, thinning_scales = "CASToR", ".Cdh", "calibration"
+    format, suffix, data_suffix, thinning_scales = "CASToR", ".Cdh", ".Cdf", "calibration"
 
     def __init__(self, path: Path) -> None:
         self._header = header = Header.read(path, ":")

@@ -26,6 +26,7 @@ class PetlinkScan(Scan):
     """Words in a file of their own, beside their header. Other containers override `create`."""
 
     suffix = ".l.hdr"
+    data_suffix: str | None = ".l"
 
     def __init__(self, header: Header, data: Path, offset: int | None = None, n_bytes: int | None = None) -> None:
         self.header, self.data, self.path, self.inputs = header, data, header.path, [header.path, data]

@@ -58,6 +58,8 @@ class WrappedScan(PetlinkScan):
 class DicomScan(WrappedScan):
     """The words are in the `.bf` file of the same name, or else inside the DICOM file."""
 
+    data_suffix = ".bf"
+
     def __init__(self, path: Path, dataset: pydicom.Dataset) -> None:
         self.suffix = path.suffix if path.suffix.casefold() in (".dcm", ".ima") else ".dcm"
         beside = [other for ending in (".bf", ".BF") if (other := path.with_suffix(ending)).is_file()]
@@ -93,7 +95,7 @@ class DicomScan(WrappedScan):
 class PtdScan(WrappedScan):
     """The words, then a DICOM file, its length and a closing text. Some tools leave out the last two."""
 
-    suffix = ".ptd"
+    suffix, data_suffix = ".ptd", None
 
     def __init__(self, path: Path) -> None:
         size = path.stat().st_size

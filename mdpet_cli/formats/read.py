@@ -60,7 +60,11 @@ def read_image(path: Path, options: ReadOptions = DEFAULTS, *, wanted: Wanted = 
 
 def load_study(sources: Sequence[Source], options: ReadOptions = DEFAULTS) -> GatedStudy:
     """Load sources as PET gates."""
-    study = load_stored(sources)
+    return as_pet_gates(load_stored(sources), sources, options)
+
+
+def as_pet_gates(study: GatedStudy, sources: Sequence[Source], options: ReadOptions) -> GatedStudy:
+    """Check the voxels that `load_stored` gave, and put them on one scale in place."""
     names = [
         source.name if source.n_volumes == 1 else f"gate {number + 1} of {source.name}"
         for source in sources

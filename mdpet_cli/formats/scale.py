@@ -42,14 +42,14 @@ def put_on_one_scale(
         return study
     if shares is None and _are_counts(study, totals, options):
         shares = study.weights
-    if shares is not None:
-        study.gates[:] /= shares.astype(np.float32)[:, None, None, None]
-        note = "Each gate was divided by its share of the scan time" + (", from gates.json." if side_file else ".")
-        study = replace(study, shares=tuple(shares.tolist()), notes=(*study.notes, note))
-        totals = totals / shares
+    totals = totals if shares is None else totals / shares
     if _spread(totals) > MOTION_EXPLAINS and not (scaled and sources[0].n_volumes > 1):
         raise _unexplained(totals, sources, divided=shares is not None)
-    return study
+    if shares is None:
+        return study
+    study.gates[:] /= shares.astype(np.float32)[:, None, None, None]
+    note = "Each gate was divided by its share of the scan time" + (", from gates.json." if side_file else ".")
+    return replace(study, shares=tuple(shares.tolist()), notes=(*study.notes, note))
 
 
 def scale_partners(study: GatedStudy, high: GatedStudy) -> GatedStudy:
@@ -157,7 +157,7 @@ def _apply_side_file(study: GatedStudy, path: Path, sources: Sequence[Source]) -
     try:
         rows = _rows_by_name(content, sources) or content["gates"]
         shares, durations, counts = np.array(
-            [[row["share"], row["live_time_s"], row["counts"]] for row in rows], float
+            [[row["share"] * row.get("decay_factor", 1), row["live_time_s"], row["counts"]] for row in rows], float
         ).T
         dose_bq = study.dose_bq or float(content.get("dose_bq") or 0) or None
     except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -166,6 +166,6 @@ def _apply_side_file(study: GatedStudy, path: Path, sources: Sequence[Source]) -
         raise InputError(
             f"{path} lists {len(rows)} gates, but there are {study.n_gates} images. Give one for each gate."
         )
-    if not ((shares > 0) & (shares < 1.001) & (durations > 0)).all():
-        raise InputError(f"{path} gives a gate no time, or a share that is not between 0 and 1. Gate again.")
+    if not ((shares > 0) & (shares < 2) & (durations > 0)).all():
+        raise InputError(f"{path} gives a gate no time, or a share far above 1. Leave empty gates out.")
     return replace(study, durations_s=tuple(durations.tolist()), counts=tuple(counts.tolist()), dose_bq=dose_bq), shares

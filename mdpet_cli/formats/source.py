@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -23,6 +23,14 @@ MAX_VOXELS = 2**31
 
 # From the scanner's axes (x to the right and y down as seen from the bed, z out towards the bed) to LPS.
 _SIGNS = {"HFS": (1, 1, -1), "FFS": (-1, 1, 1), "FFP": (1, -1, 1), "HFP": (-1, -1, -1)}
+
+
+class SeveralSeriesError(InputError):
+    """The message lists the candidates with their descriptions; `candidates` holds only what identifies nobody."""
+
+    def __init__(self, message: str, candidates: Sequence[dict[str, Any]] = ()) -> None:
+        super().__init__(message)
+        self.candidates = list(candidates)
 
 
 @dataclass(frozen=True, eq=False)

@@ -92,7 +92,7 @@ def denoise_files(
         guides = {"mri": read_image(mri, ReadOptions(series=mri_series), wanted="MR")}
         guides |= {role: read_image(path) for role, path in (("roi", roi), ("background", background)) if path}
         if study.dicom and guides["mri"].dicom and guides["mri"].patient_key != study.patient_key:
-            raise InputError(f"{mri} and {inputs[0]} are of two patients. Give the MRI of the patient in the PET.")
+            raise InputError(f"{mri} and {inputs[0]} are of two patients. If they are not, give the MRI as NIfTI.")
         volumes: dict[str, Volume] = {role: guide.volume(0) for role, guide in guides.items()}
         correction = denoise_with_mri(
             study,

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from mdpet_cli.denoising.noise import Hints
 from mdpet_cli.devices import mixed_precision
 from mdpet_cli.imaging.filters import blur, halve
-from mdpet_cli.networks.blocks import Head, UNet, to_channels, to_space
+from mdpet_cli.networks.blocks import Head, UNet, squashed, to_channels, to_space
 
 _FLOOR = 0.02
 """Of the tissue level: keeps ratios finite in air."""
@@ -52,7 +52,7 @@ class Denoiser(nn.Module):
             (per_block / per_voxel).log() * 4 + 2,
             (coarse / per_block).log() * 4 + 3,
         ]
-        x = [torch.cat(x, 1).asinh(), _everywhere(facts, local), _describe_voxels(spacing_mm, local)]
+        x = [squashed(torch.cat(x, 1)), _everywhere(facts, local), _describe_voxels(spacing_mm, local)]
         with mixed_precision(image.device):
             remove, add, sharpen = self.head(self.pyramid(torch.cat(x, 1))).float().contiguous().chunk(3, 1)
         # Every term is bounded by how much the gates differ.
@@ -70,7 +70,7 @@ class Denoiser(nn.Module):
         x += [(spread / brightness).log() + 2, brightness.log()]
         with mixed_precision(image.device):
             ratio = self.gauge_head(
-                self.gauge(torch.cat([torch.cat(x, 1).asinh(), _describe_voxels(spacing_mm, local)], 1))
+                self.gauge(torch.cat([squashed(torch.cat(x, 1)), _describe_voxels(spacing_mm, local)], 1))
             )
         return spread * (ratio.float().contiguous() - 0.5).clamp(max=3).exp()
 

@@ -12,7 +12,7 @@ from mdpet_cli.devices import mixed_precision
 from mdpet_cli.imaging.filters import blur, halve, resize
 from mdpet_cli.imaging.sampling import pull
 from mdpet_cli.motion.evidence import N_MODES, VOXEL_MM, Evidence, Scatter, breathing_modes, local_flow, mix
-from mdpet_cli.networks.blocks import BiConvLSTM, Head, UNet, channels_last, conv, to_channels, to_space
+from mdpet_cli.networks.blocks import BiConvLSTM, Head, UNet, channels_last, conv, squashed, to_channels, to_space
 
 _MEMORY = 16
 
@@ -39,7 +39,7 @@ class MotionNet(nn.Module):
     a small pyramid shared by the gates and a BiConvLSTM over them add what the modes cannot express.
     """
 
-    def __init__(self, widths: Sequence[int] = (48, 64, 96, 128), passes: int = 4) -> None:
+    def __init__(self, widths: Sequence[int] = (48, 64, 96, 128), passes: int = 3) -> None:
         super().__init__()
         self.passes = passes
         self.cleaner, self.clean_head = UNet(16, (24, 32), deep=False), Head(24, 16, 1, 0.5)
@@ -92,7 +92,7 @@ class MotionNet(nn.Module):
         x = [detail / noise, slopes / noise / 2, (local - blur(local, 1.0)) / noise, brightness.log() * 2]
         x += [(noise / brightness).log() + 2, scatter.graininess[:, 0], torch.ones_like(noise)]
         with mixed_precision(template.device):
-            anatomy = self.cleaner(torch.cat(x, 1).asinh())
+            anatomy = self.cleaner(squashed(torch.cat(x, 1)))
             keep, add = self.clean_head(anatomy).float().contiguous().chunk(2, 1)
         return near + to_space(detail * (keep + 0.3) + noise * add), anatomy
 
@@ -105,7 +105,7 @@ class MotionNet(nn.Module):
         shared = torch.cat([torch.log1p(stiffness * 300) / 2, torch.ones_like(stiffness[:, :, :1])], 2)
         shared = torch.cat([shared, halve(memory.float())[:, None]], 2).expand(-1, n_gates, -1, -1, -1, -1)
         with mixed_precision(fields.device):
-            own = self.gate_pyramid(torch.cat([torch.cat(x, 2).asinh(), shared], 2).flatten(0, 1))
+            own = self.gate_pyramid(torch.cat([squashed(torch.cat(x, 2)), shared], 2).flatten(0, 1))
             both = torch.cat([own, self.lstm(own.unflatten(0, (batch, n_gates))).flatten(0, 1)], 1)
             change = self.gate_head(channels_last(both))
         return resize(change.float().contiguous(), fields.shape[3:]).view_as(fields)
@@ -136,7 +136,7 @@ def _mode_features(
         scatter.graininess,
         *constants,
     ]
-    return torch.cat([torch.cat(per_mode, 2).flatten(1, 2).asinh(), torch.cat(shared, 2)[:, 0]], 1)
+    return torch.cat([squashed(torch.cat(per_mode, 2).flatten(1, 2)), torch.cat(shared, 2)[:, 0]], 1)
 
 
 def _joined(parts: list[Tensor], dtype: torch.dtype) -> Tensor:

@@ -123,3 +123,8 @@ class BiConvLSTM(nn.Module):
                 outputs.append(torch.sigmoid(leave) * torch.tanh(cell))
             both.append(torch.stack(outputs[::direction], 1))
         return torch.cat(both, 2)
+
+
+def squashed(x: Tensor) -> Tensor:
+    """Leaves small values alone and takes the logarithm of large ones, like asinh but several times faster."""
+    return x.abs().log1p_().copysign_(x)

@@ -31,7 +31,7 @@ def motion_patterns(torso: Torso, shape: Sequence[int]) -> Tensor:
     inside = edge(torso.depth(position if sliding else loose) - wall, uniform(8, 14) if sliding else uniform(14, 55))
     inside = inside * free
     level = up + draw.around(20)
-    along = edge(uniform(70, 150) - level, uniform(100, 240))
+    along = edge(uniform(70, 200) - level, uniform(100, 240))
     along = along * (1 - uniform(0.3, 1) * edge(-level - uniform(110, 250), uniform(110, 260))) * edge(up + 340, 120)
     uneven = draw.around(0.3) * across + uniform(-0.15, 0.4) * through
     organs = inside * along * (1 + uneven + torso.noise(shape, uniform(50, 140)) * draw.log_uniform(0.015, 0.2))

@@ -12,7 +12,7 @@ import torch
 
 from mdpet_cli.denoising.apply import denoise_pooled
 from mdpet_cli.denoising.noise import Pooled, reference_nearness, smear_voxels
-from mdpet_cli.devices import choose_device
+from mdpet_cli.devices import choose_device, flushed_denormals
 from mdpet_cli.errors import InputError
 from mdpet_cli.imaging.field import MotionField
 from mdpet_cli.imaging.images import GatedStudy, Volume
@@ -63,6 +63,7 @@ def denoise_study(
 
 
 @torch.inference_mode()
+@flushed_denormals()
 def _process(
     study: GatedStudy,
     align: bool,

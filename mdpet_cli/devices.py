@@ -1,6 +1,8 @@
 """Which processor runs the networks, and in which precision."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import torch
@@ -18,8 +20,17 @@ def choose_device(name: str = "auto") -> torch.device:
     device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= (found := torch.cuda.device_count()):
         raise InputError(f"--device {name} was asked for, but PyTorch finds {found or 'no'} GPU. Use --device cpu.")
-    torch.set_flush_denormal(True)
     return device
+
+
+@contextmanager
+def flushed_denormals() -> Iterator[None]:
+    """Treat numbers below 1e-38, such as the squares of what OSEM leaves in air, as zero. CPUs are slow on them."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
 
 
 @cache

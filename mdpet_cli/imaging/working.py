@@ -56,7 +56,7 @@ class WorkingStudy:
         )
 
     def restore(self, image: Tensor) -> Volume:
-        """Put an image back on the study's grid and in its units. The air around the body keeps the gates' plain mean."""
+        """Put an image back on the study's grid and in its units. The air around keeps the gates' plain mean."""
         values = self.plain_mean.values.copy()
         inside = self.view.apply(values)[self.box]
         np.copyto(inside, (image * self.level).cpu().numpy(), where=~np.isnan(inside))

@@ -14,7 +14,7 @@ MIN_JACOBIAN = 0.2
 
 
 def estimate_motion(gates: Tensor, grid: Grid, model: Model, reference_gate: int | None) -> MotionField:
-    """`gates` is `(n_gates, *grid.shape)` in units of the tissue level. Without a reference, end-expiration is taken."""
+    """`gates` is `(n_gates, *grid.shape)` in units of the tissue level. The default reference is end-expiration."""
     working = grid.covering(VOXEL_MM, multiple=2)
     gates = regrid(gates, grid, working, average=True)[:, None]
     reference = None if reference_gate is None else torch.tensor([reference_gate - 1], device=gates.device)

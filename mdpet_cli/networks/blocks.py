@@ -103,7 +103,7 @@ class UNet(nn.Module):
 
 
 class BiConvLSTM(nn.Module):
-    """Passes over the gates in both directions: `(batch, gates, channels, ...)` to `(batch, gates, 2 * hidden, ...)`."""
+    """Runs over the gates both ways: `(batch, gates, channels, ...)` to `(batch, gates, 2 * hidden, ...)`."""
 
     def __init__(self, channels_in: int, hidden: int, input_size: int = 1) -> None:
         super().__init__()

@@ -142,7 +142,7 @@ def _parse_plain(table: Table, columns: Columns) -> Trace:
             raise InputError(f"{path} has no time column and states no rate. Pass --time-column or --rate.")
         if table.width == 1:  # an empty line is a missing sample
             rows = np.array(table.line_numbers) - table.line_numbers[0]
-            rows = rows / np.diff(rows).min()
+            rows = rows // np.diff(rows).min()
         else:
             rows = np.arange(len(table.rows))
         return Trace(rows / rate_hz, table.numbers(amplitude), "text", str(path))

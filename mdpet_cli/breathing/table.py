@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -66,6 +67,8 @@ class Table:
 
     def numbers(self, column: int) -> np.ndarray:
         """A column as floats, with NaN where a value is missing."""
+        with suppress(ValueError, IndexError):  # the usual case, and several times faster
+            return np.array([float(row[column]) for row in self.rows])
         values = np.full(len(self.rows), np.nan)
         for i, cell in enumerate(self.text(column)):
             try:

@@ -49,7 +49,7 @@ def derive_signal(frames: np.ndarray, scan: Scan) -> EventSignal:
     folds = np.array_split(breathing, _FOLDS)
     products = [fold.T @ fold for fold in folds]
     # A patient who shifts once can outweigh all the breathing, but not at most times.
-    candidates = _components(total := sum(products))
+    candidates = _components(total := np.sum(products, axis=0))
     pattern = candidates[np.argmax([_spread(breathing @ each) for each in candidates])]
 
     # A pattern always finds something in the frames it was learnt from, so strength is measured on the others.

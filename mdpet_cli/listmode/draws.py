@@ -9,7 +9,7 @@ from mdpet_cli.errors import InputError
 from mdpet_cli.listmode.scan import Chunk
 
 MAX_OUTPUTS = 200
-BLOCK = 1 << 19
+BLOCK = 1 << 20
 """Each run of this many records has a random stream of its own, so that chunks and threads cannot change a draw."""
 _SPARSE = 0.2
 
@@ -82,6 +82,6 @@ def _bernoulli_positions(rng: np.random.Generator, share: float) -> np.ndarray:
     while last < BLOCK:
         gaps = rng.standard_exponential(int(1.02 * share * (BLOCK - last)) + 64) / -np.log1p(-share)
         positions.append(last + np.cumsum(np.minimum(gaps, BLOCK).astype(np.intp) + 1))
-        last = positions[-1][-1]
+        last = int(positions[-1][-1])
     picks = np.concatenate(positions)
     return picks[: picks.searchsorted(BLOCK)]

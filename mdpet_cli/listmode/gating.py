@@ -130,6 +130,7 @@ def _record(
 ) -> dict[str, Any]:
     """The content of `gates.json`. It names no input, since file names often hold the patient's."""
     reading, alignment, (keep,) = breathing.survey.reading, asdict(breathing.alignment), draw.keeps
+    events = breathing.events
     gates = _gate_entries(scan, breathing, cycles, timetable, counts)
     lived = [entry for entry in gates if entry["live_time_s"]]
     span_s, rejected_s, covered = reading.span_ms / 1000, float(timetable.totals()[REJECTED]), _covered_share(breathing)
@@ -167,7 +168,7 @@ def _record(
             "source": breathing.trace.format,
             **alignment,
             "covered_share": round(covered, 4),
-            "event_signal_strength": breathing.events and round(breathing.events.strength, 2),
+            "event_signal_strength": round(events.strength, 2) if events and events.trace else None,
         },
         "tags": breathing.survey.tag_counts,
         "warnings": warnings,

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -13,7 +15,7 @@ import numpy as np
 from mdpet_cli.errors import InputError
 from mdpet_cli.progress import Progress, no_progress
 
-CHUNK_RECORDS = 1 << 19
+CHUNK_RECORDS = 1 << 20
 """Small enough to stay in the processor's cache between the passes over it."""
 
 MAX_SCAN_MS = 4 * 3_600_000
@@ -162,6 +164,13 @@ class Reading:
         self.shortfall = scan.shortfall
 
     def __iter__(self) -> Iterator[Chunk]:
+        """Unless threads are limited to one, the next chunk is read while the caller works on this one."""
+        chunks, total = self._checked_chunks(), self._scan.n_records
+        for chunk in chunks if os.environ.get("OMP_NUM_THREADS") == "1" else _read_ahead(chunks):
+            self._progress(self._step, chunk.first / total if total else 0)
+            yield chunk
+
+    def _checked_chunks(self) -> Iterator[Chunk]:
         scan, now_ms, shortest_ms = self._scan, 0, MAX_SCAN_MS
         for raw in scan.chunks(self._size):
             if self.first_tick_ms is None and len(raw.tick_ms):
@@ -175,7 +184,6 @@ class Reading:
             now_ms = chunk.end_ms
             self.n_records += len(chunk.records)
             self.n_events += chunk.n_events
-            self._progress(self._step, self.n_records / scan.n_records if scan.n_records else 0)
         if self.first_tick_ms is None or not self.n_records:
             raise InputError(f"{scan.path} has no time tags. Check that the data belong to this header.")
         claimed_ms = round((scan.duration_s or 0) * 1000)
@@ -214,6 +222,14 @@ class Reading:
                 f"The clock in {self._scan.path} runs past {MAX_SCAN_MS // 3_600_000} hours, the longest scan that "
                 "can be read. If the scan is shorter, the file is damaged: export it again."
             )
+
+
+def _read_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, chunks, None)
+        while chunk := coming.result():
+            coming = reader.submit(next, chunks, None)
+            yield chunk
 
 
 def with_ending(stem: Path, ending: str) -> Path:

@@ -11,7 +11,7 @@ from mdpet_cli.listmode.scan import CHUNK_RECORDS, Scan
 from mdpet_cli.listmode.survey import Survey, survey
 from mdpet_cli.progress import Progress, no_progress
 
-_SAMPLED_PER_S = 20_000
+_SAMPLED_PER_S = (10_000, 200_000)
 _AMPLE_STRENGTH = 5
 
 
@@ -65,9 +65,9 @@ def find_breathing(
 def survey_with_events(
     scan: Scan, progress: Progress = no_progress, chunk_records: int = CHUNK_RECORDS
 ) -> tuple[Survey, EventSignal]:
-    """Derive the signal from a sample of the events, and from all of them if that is not enough."""
-    sampled = max(1, int(scan.n_records / scan.duration_s / _SAMPLED_PER_S)) if scan.duration_s else 1
-    for every in dict.fromkeys((sampled, 1)):
+    """Derive the signal from a sample of the events, and from a much larger one if that is not enough."""
+    per_s = scan.n_records / scan.duration_s if scan.duration_s else 0
+    for every in dict.fromkeys(max(1, int(per_s / sampled)) for sampled in _SAMPLED_PER_S):
         found = survey(scan, every, progress, chunk_records)
         events = derive_signal(found.frames, scan)
         if events.strength >= _AMPLE_STRENGTH:

@@ -34,3 +34,10 @@ class Muon:
             matrix.grad = None if kernel.grad is None else _as_matrix(kernel.grad)
         for part in self.parts:
             part.step()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"parts": [part.state_dict() for part in self.parts]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for part, saved in zip(self.parts, state["parts"], strict=True):
+            part.load_state_dict(saved)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -106,7 +107,7 @@ def _authors(path: Path, file: h5py.File, options: ReadOptions) -> Source:
     names = [name for group in groups for name in group]
     if missing := [name for name in names if name not in file]:
         raise InputError(f"{path} lacks the dataset {missing[0]}. Number the gates from 1 without gaps.")
-    shapes = {getattr(file[name], "shape", ()) for name in names}
+    shapes: set[Any] = {getattr(file[name], "shape", ()) for name in names}
     if len(shapes) > 1 or len(shape := shapes.pop()) != 3:
         raise InputError(f"The gates in {path} are not 3D arrays of one size. Put all on one grid.")
     if not options.spacing_mm:

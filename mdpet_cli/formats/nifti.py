@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from isal import igzip, isal_zlib
+from isal import igzip
+from isal.igzip_lib import IsalError
 from nibabel.nifti1 import Nifti1Header
 from nibabel.nifti2 import Nifti2Header
 from nibabel.spatialimages import HeaderDataError
@@ -102,7 +103,7 @@ def _open(path: Path) -> Iterator[Any]:
     with path.open("rb") as raw:
         try:
             yield igzip.IGzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-        except (EOFError, BadGzipFile, isal_zlib.error) as error:
+        except (EOFError, BadGzipFile, IsalError) as error:
             raise cut_off(path) from error
 
 

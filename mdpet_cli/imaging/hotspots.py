@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -15,6 +16,8 @@ from mdpet_cli.imaging.regions import ball, smooth
 PEAK_RADIUS_MM = 6.2035
 """Of a sphere of 1 ml."""
 _SEARCH_MM = 8.0
+_END_MM = 12.0
+"""End slices are the noisiest, and what is hot there is cut off."""
 _SURROUNDINGS_MM = 32.0
 
 
@@ -31,7 +34,8 @@ def find_hot_spots(volume: Volume, body: np.ndarray, limit: int = 12) -> np.ndar
     """LPS positions `(n, 3)` of the hottest separate maxima that stand out from their surroundings, hottest first."""
     near, around = smooth(volume.values, volume.grid, 3.0), smooth(volume.values, volume.grid, 14.0)
     is_peak = body & (near == ndimage.maximum_filter(near, 5)) & (near > 1.4 * around)
-    is_peak[[0, -1]] = False  # end slices are the noisiest, and what is hot there is cut off
+    margin = math.ceil(_END_MM / volume.grid.spacing_mm[0])
+    is_peak[:margin] = is_peak[-margin:] = False
     candidates = np.argwhere(is_peak)[np.argsort(-near[is_peak], kind="stable")]
     spots: list[np.ndarray] = []
     for candidate in candidates[:200]:

@@ -41,7 +41,7 @@ def ball(grid: Grid, position_mm: np.ndarray, radius_mm: float) -> tuple[tuple[s
     first, last = np.clip(np.floor(centre - reach), 0, end), np.clip(np.ceil(centre + reach), 0, end)
     k, j, i = (slice(int(a), int(b) + 1) for a, b in zip(first, last, strict=True))
     offsets = ((axis - c) * step for axis, c, step in zip(np.ogrid[k, j, i], centre, grid.spacing_mm, strict=True))
-    return (k, j, i), np.sqrt(sum(offset**2 for offset in offsets))
+    return (k, j, i), np.sqrt(np.asarray(sum(offset**2 for offset in offsets)))
 
 
 def find_uniform_place(volume: Volume, body: np.ndarray) -> np.ndarray | None:

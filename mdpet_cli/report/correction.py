@@ -11,7 +11,7 @@ import numpy as np
 from mdpet_cli.correction import Correction
 from mdpet_cli.imaging.images import GatedStudy, Volume
 from mdpet_cli.report import measures, pictures
-from mdpet_cli.report.findings import MISFIT, findings
+from mdpet_cli.report.findings import MISFIT, findings, peak_change
 from mdpet_cli.report.overview import Overview
 from mdpet_cli.report.page import render_page
 
@@ -42,13 +42,12 @@ def _figures(
     report: dict[str, Any], overview: Overview, images: dict[str, Volume], study: GatedStudy
 ) -> dict[str, Any]:
     marks = {str(n): np.array(spot["position_lps_mm"]) for n, spot in enumerate(report["hot_spots"], 1)}
-    travel = [(spot["excursion_mm"] or {}).get("before", 0) for spot in report["hot_spots"]]
-    shown = str(np.argmax(travel) + 1 if max(travel, default=0) > 5 else 1)
+    shown = _most_telling(report["hot_spots"])
     through = marks.get(shown, overview.grid.corners_mm.mean(0))
     if report["noise"]:
         marks["N"] = np.array(report["noise"]["position_lps_mm"])
     top = pictures.window_top(overview)
-    figures = {
+    figures: dict[str, Any] = {
         "shown_spot": shown if report["hot_spots"] else None,
         "window_top": top * (1 if study.suv_factors is None else float(np.median(study.suv_factors))),
         "views": {name: pictures.views(image, overview, through, top, marks) for name, image in images.items()},
@@ -64,3 +63,13 @@ def _figures(
             "motion_colours": pictures.MOTION_COLOURS.tolist(),
         }
     return figures
+
+
+def _most_telling(spots: list[dict[str, Any]]) -> str:
+    """The number of the clear, moving spot that alignment changed most, or else of the hottest."""
+    changes = {
+        str(number): abs(peak_change(spot, "uncorrected", "average"))
+        for number, spot in enumerate(spots, 1)
+        if spot["excursion_mm"] and spot["excursion_mm"]["from_noise"] and spot["excursion_mm"]["before"] > 5
+    }
+    return max(changes, key=changes.__getitem__, default="1")

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
 
+from mdpet_cli.report.measures import BEYOND_NOISE
+
 STILL_MM = 1.0
+LEFT_MM = 4.0
 MISFIT = 1.6
 """A gate this many times further from the others than is typical does not fit them."""
 
@@ -23,8 +26,20 @@ def findings(report: dict[str, Any]) -> list[dict[str, str]]:
 def _about_motion(report: dict[str, Any]) -> Iterator[Finding]:
     if not (motion := report["motion"]):
         return
+    left = {n: spot["excursion_mm"] for n, spot in enumerate(report["hot_spots"], 1) if spot["excursion_mm"]["after"]}
+    left = {n: mm["after"] for n, mm in left.items() if mm["after"] > max(LEFT_MM, BEYOND_NOISE * mm["from_noise"])}
+    if left:
+        yield (
+            "warning",
+            f"Uptake still moves after alignment, by up to {max(left.values()):.0f} mm, at {_named(left)}. Noise does "
+            "not explain that, so the motion there is not fully corrected.",
+        )
     if motion["largest_mm"] < STILL_MM:
-        yield "ok", f"There was next to no motion (under {STILL_MM:g} mm), so the result is close to the gates' mean."
+        if not left:
+            yield (
+                "ok",
+                f"There was next to no motion (under {STILL_MM:g} mm), so the result is close to the gates' mean.",
+            )
         return
     chosen = "as asked" if report["options"]["reference"] else "found to be end-expiration"
     yield (
@@ -55,24 +70,28 @@ def _about_spots(report: dict[str, Any]) -> Iterator[Finding]:
     spots = dict(enumerate(report["hot_spots"], 1))
     moving = [spot for spot in spots.values() if "uncorrected" in spot and spot["excursion_mm"]["before"] > 5]
     if moving and report["motion"]["largest_mm"] >= STILL_MM:
-        change = np.median([_peak_change(spot, "uncorrected", "average") for spot in moving])
+        change = np.median([peak_change(spot, "uncorrected", "average") for spot in moving])
         which = f"{len(moving)} hot spots that move" if len(moving) > 1 else "one hot spot that moves"
         yield (
             "ok" if change > -0.02 else "warning",
             f"In the {which} over 5 mm, alignment changed the peak by {change:+.0%} (median).",
         )
     changed = [
-        n for n, spot in spots.items() if "denoised" in spot and abs(_peak_change(spot, "average", "denoised")) > 0.15
+        n for n, spot in spots.items() if "denoised" in spot and abs(peak_change(spot, "average", "denoised")) > 0.15
     ]
     if changed:
         yield (
             "warning",
-            f"Denoising changed the peak of hot spot{'s' * (len(changed) > 1)} {', '.join(map(str, changed))} by over "
+            f"Denoising changed the peak of {_named(changed)} by over "
             "15%. Compare with the image before denoising when you measure there.",
         )
 
 
-def _peak_change(spot: dict[str, Any], before: str, after: str) -> float:
+def _named(numbers: Collection[int]) -> str:
+    return f"hot spot{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
+
+
+def peak_change(spot: dict[str, Any], before: str, after: str) -> float:
     return spot[after]["peak"] / spot[before]["peak"] - 1 if spot[before]["peak"] > 0 else 0.0
 
 

@@ -14,6 +14,11 @@ from mdpet_cli.imaging.warp import jacobian_determinant
 from mdpet_cli.report.overview import Overview
 
 NOISE_RADIUS_MM = 15.0
+BEYOND_NOISE = 1.5
+"""An excursion this many times what noise explains is motion."""
+_NOISE_GRAIN_ML = 4.0
+"""The volume over which noise is correlated in the smoothed gates."""
+_TOO_FAINT_MM = 10.0
 _END_MM = 20.0
 """Tissue this near the first and last slices leaves the field of view."""
 
@@ -80,9 +85,9 @@ def measure_spots(overview: Overview, images: dict[str, Volume], study: GatedStu
         spot: dict[str, Any] = {"position_lps_mm": position.tolist(), "excursion_mm": None}
         drift = np.zeros(3)
         if overview.vectors_mm is not None and soft is not None:
-            path = overview.vectors_mm[:, :, *nearest_voxel(overview.grid, position)]
-            left = _residual_shifts(soft, overview, position)
-            spot["excursion_mm"] = {"before": _extent(path + left), "after": _extent(left)}
+            k, j, i = nearest_voxel(overview.grid, position)
+            path = overview.vectors_mm[:, :, k, j, i]
+            spot["excursion_mm"] = _excursion(path, soft, overview, position)
             drift = overview.weights @ path
         for name, image in images.items():
             uptake = measure_spot(image, position + drift * (name == "uncorrected"))
@@ -91,17 +96,29 @@ def measure_spots(overview: Overview, images: dict[str, Volume], study: GatedStu
     return sorted(spots, key=lambda spot: -spot[list(images)[-1]]["peak"])
 
 
-def _residual_shifts(soft: np.ndarray, overview: Overview, position: np.ndarray) -> np.ndarray:
-    """Where the spot still lies in each aligned gate, relative to their mean: one least-squares shift each, LPS mm."""
+def _excursion(path: np.ndarray, soft: np.ndarray, overview: Overview, position: np.ndarray) -> dict[str, Any]:
+    """How far a spot travels before and after alignment, and how far noise alone would make it seem to.
+
+    What is left after alignment is measured on the images, by one least-squares shift of each gate against their mean.
+    """
     box, distance = ball(overview.grid, position, 20.0)
     patches = soft[:, *box].astype(np.float64)
     mean = np.tensordot(overview.weights, patches, 1)
-    if min(mean.shape) < 2:
-        return np.zeros((len(soft), 3))
-    window = np.exp(-0.25 * (distance / 8.0) ** 2).ravel()
-    design = np.stack([*np.gradient(mean)[::-1], mean]).reshape(4, -1) * window  # the last row allows for brightness
-    steps = np.linalg.lstsq(design.T, ((mean - patches).reshape(len(soft), -1) * window).T)[0]
-    return steps[:3].T @ overview.grid.affine[:3, :3].T
+    unmeasured = {"before": _extent(path), "after": None, "from_noise": None}
+    if min(mean.shape) < 2 or mean.max() <= 0:
+        return unmeasured
+    window = np.exp(-0.25 * (distance / 8.0) ** 2).ravel() / mean.max()
+    slopes = np.gradient(mean, *overview.grid.spacing_mm)[::-1]
+    design = np.stack([*slopes, mean]).reshape(4, -1) * window  # the last row allows for a change of brightness
+    differences = (mean - patches).reshape(len(soft), -1) * window
+    solver = np.linalg.pinv(design.T)
+    fit = differences @ solver.T
+    variance = np.square(differences - fit @ design).sum() / (len(soft) * np.square(window).sum())
+    correlated = _NOISE_GRAIN_ML / overview.grid.voxel_ml
+    from_noise = 3 * np.sqrt(variance * max(correlated, 1) * np.square(solver[:3] * window).sum())
+    if from_noise > max(_TOO_FAINT_MM, _extent(fit[:, :3]) / BEYOND_NOISE):
+        return unmeasured
+    return {"before": _extent(path + fit[:, :3]), "after": _extent(fit[:, :3]), "from_noise": from_noise}
 
 
 def _extent(path: np.ndarray) -> float:

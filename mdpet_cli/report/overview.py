@@ -46,9 +46,10 @@ class Overview:
         k, j, i = (slice(max(s.start - 3, 0), min(s.stop + 3, n)) for s, n in zip(tight, body.shape, strict=True))
         grid = whole.grid.crop((k, j, i))
         gates = aligned = np.stack([shrunk(gate, grid).values for gate in study.gates])
+        body = ndimage.binary_fill_holes(body[k, j, i], axes=(1, 2))  # the lungs
         vectors = None
         if motion:
             indices = range(study.n_gates)
             vectors = np.stack([field_on(motion, grid, index) for index in indices])
             aligned = np.stack([warp_volume(Volume(gates[n], grid), motion, n, "linear").values for n in indices])
-        return cls(Volume(whole.values[k, j, i], grid), body[k, j, i], gates, aligned, vectors, study.weights)
+        return cls(Volume(whole.values[k, j, i], grid), body, gates, aligned, vectors, study.weights)

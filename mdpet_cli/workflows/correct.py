@@ -138,7 +138,7 @@ def _run(
         computed_at = perf_counter()
         progress("Writing", 0)
         plain = {"format": export.format, "aligned": export.aligned, "dicom_fields": export.dicom_fields}
-        result = {
+        result: dict[str, Any] = {
             "format": "mdpet-report",
             "version": 1,
             "mdpet": __version__,

@@ -16,7 +16,7 @@ from mdpet_cli.formats.checks import GRID_TOLERANCE_MM
 from mdpet_cli.formats.find import find_sources
 from mdpet_cli.formats.options import DEFAULTS, ReadOptions
 from mdpet_cli.formats.read import load_stored, read_image, read_volume
-from mdpet_cli.formats.source import describe_grid
+from mdpet_cli.formats.source import Source, describe_grid
 from mdpet_cli.imaging import metrics
 from mdpet_cli.imaging.grid import AxialView, Grid
 from mdpet_cli.imaging.hotspots import highest_sphere_mean
@@ -43,7 +43,7 @@ def evaluate_files(
         raise InputError("Give --reference to compare with, --mask to measure in, or both.")
     opened = [find_sources([path], read, "PT") for path in images]
     target = read_image(reference, replace(read, series=None), wanted="PT") if reference else None
-    headers = [*(sources[0] for sources in opened), *([target] if target else [])]
+    headers: list[Source | GatedStudy] = [*(sources[0] for sources in opened), *([target] if target else [])]
     in_suv = bool(suv_factor) or all(header.suv_factors is not None for header in headers)
     units = sorted(
         {header.unit for header in headers if header.unit and not (in_suv and header.suv_factors is not None)}
@@ -149,9 +149,9 @@ def _statistics(values: np.ndarray, truth: Volume | None, labels: np.ndarray, gr
             continue
         box = tuple(slice(max(s.start - margin, 0), s.stop + margin) for s, margin in zip(tight, margins, strict=True))
         inside = (labels[box] == label) & np.isfinite(values[box])
-        row = {"label": label, "volume_ml": float(inside.sum() * grid.voxel_ml)}
+        row: dict[str, Any] = {"label": label, "volume_ml": float(inside.sum() * grid.voxel_ml)}
         found = values[box][inside].astype(np.float64)
-        summaries = {"mean": np.mean, "sd": np.std, "min": np.min, "median": np.median, "max": np.max}
+        summaries: dict[str, Any] = {"mean": np.mean, "sd": np.std, "min": np.min, "median": np.median, "max": np.max}
         row |= {name: _finite(summary(found)) if found.size else None for name, summary in summaries.items()}
         row["peak"] = highest_sphere_mean(values[box], inside, grid) if found.size else None
         if truth:

@@ -28,8 +28,8 @@ def without_copies(planes: Sequence[Plane]) -> list[Plane]:
 
 def count_volumes(planes: Sequence[Plane]) -> int:
     """How often a position typically occurs, without any checks."""
-    heights = (plane.text("ImagePositionPatient") for plane in planes)
-    by_text = round(float(np.median(list(Counter(heights).values()))))
+    positions = (plane.text("ImagePositionPatient") or plane for plane in planes)
+    by_text = round(float(np.median(list(Counter(positions).values()))))
     return max(by_text, len({plane.text("TriggerTime") for plane in planes}) * _is(planes[0], "GATED"))
 
 

@@ -15,6 +15,7 @@ from mdpet_cli import __version__
 from mdpet_cli.formats.dicom.template import PATIENT_AND_STUDY, copy_of
 from mdpet_cli.formats.dicom.write import (
     SERIES_OFFSETS,
+    assign,
     decimals,
     derived_uid,
     new_item,
@@ -38,7 +39,8 @@ def write_registration(path: Path, study: GatedStudy, motion: MotionField) -> No
     identity = derived_uid(study.inputs, hashlib.sha256(motion.vectors_mm.tobytes()).digest())
     dataset = copy_of(source, PATIENT_AND_STUDY + _FROM_THE_SERIES)
     frame = dataset.get("FrameOfReferenceUID") or derived_uid([entry["sha256"] for entry in study.inputs], "frame")
-    items, by_series = [], defaultdict(dict)  # type: ignore[var-annotated]
+    items = []
+    by_series: dict[str, dict[str, pydicom.Dataset]] = defaultdict(dict)
     for gate, vectors in zip(study.dicom.gates, motion.vectors_mm, strict=True):
         deformation = new_item(
             ImagePositionPatient=decimals(grid.affine[:3, 3]),
@@ -62,31 +64,30 @@ def write_registration(path: Path, study: GatedStudy, motion: MotionField) -> No
         for instance in gate["instances"]:
             reference = new_item(ReferencedSOPClassUID=gate["sop_class"], ReferencedSOPInstanceUID=instance)
             by_series[gate["series"]][instance] = reference
-    dataset.update(
-        {
-            "SOPClassUID": uid.DeformableSpatialRegistrationStorage,
-            "SOPInstanceUID": f"{identity}.1",
-            "Modality": "REG",
-            "FrameOfReferenceUID": frame,
-            "SeriesInstanceUID": identity,
-            "SeriesNumber": int(source.get("SeriesNumber") or 0) % 10**9 + SERIES_OFFSETS["registration"],
-            "SeriesDescription": "mdpet breathing motion (research)",
-            "Manufacturer": "mdpet",
-            "ManufacturerModelName": "mdpet",
-            "DeviceSerialNumber": "none",
-            "SoftwareVersions": __version__,
-            "ContentDate": source.get("ContentDate") or source.get("SeriesDate") or "19000101",
-            "ContentTime": source.get("ContentTime") or source.get("SeriesTime") or "000000",
-            "InstanceNumber": 1,
-            "ContentLabel": "BREATHING",
-            "ContentDescription": f"From gate {motion.reference_gate} into each gate, in the gates' order",
-            "ContentCreatorName": None,
-            "DeformableRegistrationSequence": items,
-            "ReferencedSeriesSequence": [
-                new_item(SeriesInstanceUID=series, ReferencedInstanceSequence=list(instances.values()))
-                for series, instances in by_series.items()
-            ],
-        }
+    assign(
+        dataset,
+        SOPClassUID=uid.DeformableSpatialRegistrationStorage,
+        SOPInstanceUID=f"{identity}.1",
+        Modality="REG",
+        FrameOfReferenceUID=frame,
+        SeriesInstanceUID=identity,
+        SeriesNumber=int(source.get("SeriesNumber") or 0) % 10**9 + SERIES_OFFSETS["registration"],
+        SeriesDescription="mdpet breathing motion (research)",
+        Manufacturer="mdpet",
+        ManufacturerModelName="mdpet",
+        DeviceSerialNumber="none",
+        SoftwareVersions=__version__,
+        ContentDate=source.get("ContentDate") or source.get("SeriesDate") or "19000101",
+        ContentTime=source.get("ContentTime") or source.get("SeriesTime") or "000000",
+        InstanceNumber=1,
+        ContentLabel="BREATHING",
+        ContentDescription=f"From gate {motion.reference_gate} into each gate, in the gates' order",
+        ContentCreatorName=None,
+        DeformableRegistrationSequence=items,
+        ReferencedSeriesSequence=[
+            new_item(SeriesInstanceUID=series, ReferencedInstanceSequence=list(instances.values()))
+            for series, instances in by_series.items()
+        ],
     )
     path.parent.mkdir(exist_ok=True)
     save(path, dataset)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os.path import commonpath
 from pathlib import Path
@@ -67,7 +67,15 @@ def open_dicom(files: Iterable[Path], where: Path, options: ReadOptions, wanted:
     else:
         chosen = _only_candidate(everything, wanted, where)
     _check_one_patient(chosen, where)
-    return [open_series(series.planes, series.name) for series in chosen]
+    first, *others = (open_series(series.planes, series.name) for series in chosen)
+    notes = []
+    if others and all(series.number is not None for series in chosen):
+        notes.append(f"The gates are series {', '.join(str(series.number) for series in chosen)}, in this order.")
+    if not options.series and (n_left := len(_of_modality(everything, wanted)) - len(chosen)):
+        notes.append(
+            f"Left out {n_left} series of the same modality: ungated, dynamic or not corrected for attenuation."
+        )
+    return [replace(first, notes=(*first.notes, *notes)), *others]
 
 
 def _series_in(files: Iterable[Path]) -> list[_Series]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -83,7 +84,8 @@ def _durations_s(gates: list[list[Plane]]) -> tuple[float, ...]:
 
 def _load(gates: list[list[Plane]], out: np.ndarray) -> str:
     """The checksum is that of the files' bytes, joined in the order of gates and slices."""
-    digest, by_file = hashlib.sha256(), {}  # type: ignore[var-annotated]
+    digest = hashlib.sha256()
+    by_file: dict[Path, list[tuple[Plane, np.ndarray]]] = {}
     for gate, volume in zip(gates, out, strict=True):
         for plane, target in zip(gate, volume, strict=True):
             by_file.setdefault(plane.path, []).append((plane, target))

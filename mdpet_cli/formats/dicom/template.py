@@ -112,7 +112,8 @@ def _to_classic(header: Dataset) -> None:
 
 def _encoded(header: Dataset) -> bytes:
     for keyword in _PRESENT_EVEN_IF_EMPTY.split():
-        header.setdefault(keyword, None)
+        if not (keyword.endswith("CodeSequence") and "PatientPosition" in header):  # they exclude each other
+            header.setdefault(keyword, None)
     for element in header.iterall():
         element.is_undefined_length = False  # so that it is read back unparsed, and is quick to write for each slice
     pydicom.dcmwrite(file := io.BytesIO(), header, implicit_vr=False, little_endian=True)

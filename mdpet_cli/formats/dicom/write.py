@@ -35,10 +35,14 @@ def decimals(values: Iterable[float]) -> list[str]:
     return [f"{value:z.9g}" for value in values]
 
 
+def assign(dataset: Dataset, **attributes: Any) -> Dataset:
+    for keyword, value in attributes.items():
+        setattr(dataset, keyword, value)
+    return dataset
+
+
 def new_item(**attributes: Any) -> Dataset:
-    item = Dataset()
-    item.update(attributes)
-    return item
+    return assign(Dataset(), **attributes)
 
 
 def reference_to(gate: dict[str, Any], index: int) -> Dataset:
@@ -102,32 +106,31 @@ class SeriesWriter:
         software.PurposeOfReferenceCodeSequence = [
             new_item(CodeValue="109102", CodingSchemeDesignator="DCM", CodeMeaning="Processing Equipment")
         ]
-        image.update(
-            {
-                "SOPClassUID": uid.PositronEmissionTomographyImageStorage,
-                "Modality": "PT",
-                "FrameOfReferenceUID": image.get("FrameOfReferenceUID") or derived_uid(self.identity, "frame"),
-                "SeriesInstanceUID": series_uid,
-                "SeriesNumber": int(image.get("SeriesNumber") or 0) % 10**9 + SERIES_OFFSETS[kind],
-                "SeriesDescription": f"mdpet {how} (research)"[:64],
-                "SeriesType": ["GATED" if gated else "STATIC", "IMAGE"],
-                "ImageType": ["DERIVED", "PRIMARY"],
-                "DerivationDescription": f"mdpet {__version__}: {how}. For research use.",
-                "ContributingEquipmentSequence": [software],
-                "NumberOfSlices": grid.shape[0],
-                "Rows": grid.shape[1],
-                "Columns": grid.shape[2],
-                "PixelSpacing": decimals(grid.spacing_mm[1:]),
-                "SliceThickness": image.get("SliceThickness") or decimals(grid.spacing_mm)[0],
-                "ImageOrientationPatient": orientation_of(grid),
-                "SamplesPerPixel": 1,
-                "PhotometricInterpretation": "MONOCHROME2",
-                "BitsAllocated": 16,
-                "BitsStored": 16,
-                "HighBit": 15,
-                "PixelRepresentation": 1,
-                "RescaleIntercept": 0,
-            }
+        assign(
+            image,
+            SOPClassUID=uid.PositronEmissionTomographyImageStorage,
+            Modality="PT",
+            FrameOfReferenceUID=image.get("FrameOfReferenceUID") or derived_uid(self.identity, "frame"),
+            SeriesInstanceUID=series_uid,
+            SeriesNumber=int(image.get("SeriesNumber") or 0) % 10**9 + SERIES_OFFSETS[kind],
+            SeriesDescription=f"mdpet {how} (research)"[:64],
+            SeriesType=["GATED" if gated else "STATIC", "IMAGE"],
+            ImageType=["DERIVED", "PRIMARY"],
+            DerivationDescription=f"mdpet {__version__}: {how}. For research use.",
+            ContributingEquipmentSequence=[software],
+            NumberOfSlices=grid.shape[0],
+            Rows=grid.shape[1],
+            Columns=grid.shape[2],
+            PixelSpacing=decimals(grid.spacing_mm[1:]),
+            SliceThickness=image.get("SliceThickness") or decimals(grid.spacing_mm)[0],
+            ImageOrientationPatient=orientation_of(grid),
+            SamplesPerPixel=1,
+            PhotometricInterpretation="MONOCHROME2",
+            BitsAllocated=16,
+            BitsStored=16,
+            HighBit=15,
+            PixelRepresentation=1,
+            RescaleIntercept=0,
         )
         if gated:
             image.NumberOfRRIntervals, image.NumberOfTimeSlots = 1, self.study.n_gates

@@ -42,9 +42,7 @@ def measure(gates: list[Path], process_s: float, memory_gb: float) -> None:
     print(f"{gates[0].parent.name}: {study.n_gates} gates of {study.grid.shape[::-1]} on {result.model['device']}")
     print(f"  elastix, registration alone   {peer_s:6.2f} s")
     print(f"  motion, warping and denoising {computing_s:6.2f} s  {peer_s / computing_s:5.1f} times faster")
-    print(
-        f"  the whole process             {process_s:6.2f} s  {peer_s / process_s:5.1f} times faster, {memory_gb:.1f} GB"
-    )
+    print(f"  the whole process, in {memory_gb:.1f} GB  {process_s:6.2f} s  {peer_s / process_s:5.1f} times faster")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from mdpet_cli.denoising.noise import Hints
 from mdpet_cli.devices import mixed_precision
-from mdpet_cli.imaging.filters import blur, halve
+from mdpet_cli.imaging.filters import blur, halve, resize
 from mdpet_cli.networks.blocks import Head, UNet, squashed, to_channels, to_space
 
 _FLOOR = 0.02
@@ -21,7 +21,7 @@ class Denoiser(nn.Module):
         """`emphasis`, from 0 to 1, says how far lesion uptake comes before smoothness. Training covers the range."""
         super().__init__()
         self.emphasis = emphasis
-        self.pyramid, self.head = UNet(48, widths), Head(widths[0], 24)
+        self.pyramid, self.head = UNet(48, widths), Head(widths[0], 40, 1, gain=2)
         self.gauge, self.gauge_head = UNet(24, (24, 32, 48), deep=False), Head(24, 3, 1, 0.5)
 
     def forward(self, image: Tensor, hints: Hints, emphasis: Tensor | None = None) -> Tensor:
@@ -54,10 +54,14 @@ class Denoiser(nn.Module):
         ]
         x = [squashed(torch.cat(x, 1)), _everywhere(facts, local), _describe_voxels(spacing_mm, local)]
         with mixed_precision(image.device):
-            remove, add, sharpen = self.head(self.pyramid(torch.cat(x, 1))).float().contiguous().chunk(3, 1)
-        # Every term is bounded by how much the gates differ.
-        noise = detail.clamp(-10 * per_voxel, 10 * per_voxel) * (remove + 0.7)
-        return image + to_space(per_block * add + focus * sharpen - noise)
+            gains = self.head(self.pyramid(torch.cat(x, 1))).float().contiguous().unflatten(1, (5, 8)).unbind(1)
+        # The network turns bands of detail up or down, and adds some of its own. Each is bounded by the noise.
+        bands = to_channels(near - resize(far, near.shape[2:])), to_channels(near - blur(near, (1.2, 0, 0))) * 2
+        change = per_block * gains[0] + focus * gains[1]
+        change = change.addcmul(detail.clamp(-10 * per_voxel, 10 * per_voxel), gains[2] - 0.5)
+        for band, gain in zip(bands, gains[3:], strict=True):
+            change = change.addcmul(band.clamp(-10 * per_block, 10 * per_block), gain)
+        return image + to_space(change)
 
     def estimate_sigma(self, image: Tensor, spacing_mm: Tensor) -> Tensor:
         """What `Pooled.sigma` would give, for a static image that has no gates to compare."""

@@ -59,7 +59,7 @@ def _with_any_voxels(protocol: Protocol, draw: Draws) -> Protocol:
     pixel = draw.log_uniform(1.6, 5.6)
     thickness = pixel if draw.chance(0.45) else draw.uniform(2, 3.4 if draw.chance(0.8) else 5)
     litres = np.prod(protocol.shape) * pixel**2 * thickness / 1e6
-    n_lesions = round(max(draw.uniform(-1, 16), 0) * min(litres / 15, 1) ** 0.5)
+    n_lesions = round(max(draw.scalars.triangular(-2, 16, 16), 0) * min(litres / 12, 1) ** 0.4)
     excursion = 0.0 if draw.chance(0.2) else None
     return replace(protocol, spacing_mm=(thickness, pixel, pixel), n_lesions=n_lesions, excursion_mm=excursion)
 

@@ -3,6 +3,7 @@
 import gzip
 import json
 import re
+import unicodedata
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,7 +70,7 @@ def _read_text(path: Path) -> str:
         raise InputError(f"{path} is over {_MAX_BYTES // 10**6} MB, too large for a breathing trace.")
     if b"\0" in content[:4000]:
         raise InputError(f"{path} is binary or UTF-16, but a trace is plain text. Save it as UTF-8 text or CSV.")
-    return content.decode("utf-8-sig", errors="replace")
+    return unicodedata.normalize("NFKC", content.decode("utf-8-sig", errors="replace"))
 
 
 def _parse_varian(path: Path, lines: list[str]) -> Trace:
@@ -101,10 +102,7 @@ def _parse_bids(path: Path, lines: list[str]) -> Trace:
         raise InputError(
             f"{path} needs {sidecar.name} beside it, with SamplingFrequency, StartTime and a column 'respiratory'."
         ) from None
-    table = Table.parse(path, lines)
-    # Rows are counted from the top, so that leading missing values keep their time.
-    skipped = sum(line.split()[0].casefold() in ("n/a", "nan") for line in table.preamble)
-    amplitude = np.r_[np.full(skipped, np.nan), table.numbers(column)]
+    amplitude = Table.parse(path, lines).numbers(column)
     return Trace(np.arange(len(amplitude)) / rate_hz, amplitude, "BIDS physio", str(path), offset_s=start_s)
 
 
@@ -131,7 +129,9 @@ def _parse_plain(table: Table, columns: Columns) -> Trace:
         time = 1 if amplitude == 0 else 0
     if amplitude is None:
         others = [column for column in range(table.width) if column != time]
-        if len(others) != 1:
+        if not others:
+            raise InputError(f"{path} has times but no breathing values. Export it again with both.")
+        if len(others) > 1:
             raise InputError(
                 f"{path} has {table.width} columns, and their names do not tell which holds the breathing. "
                 "Pass --column, with a name or a number. (A single column must use decimal points, not commas.)"

@@ -13,7 +13,8 @@ import numpy as np
 from mdpet_cli.errors import InputError
 
 _MISSING = {"", "n/a", "na", "nan", "null", "none", "#n/a", "-"}
-_STARTS_WITH_NUMBER = re.compile(r"""[\s"']*[-+]?[.,]?\d[\d.,:eE+-]*["']?\s*($|[,;\t|]|\s["'\d.+-]|\sn)""", re.I)
+_NUMBER = r"(?:[-+]?[.,]?\d[\d.,:e+-]*|nan?|#?n/a|-?inf(?:inity)?)"
+_STARTS_WITH_NUMBER = re.compile(rf"""[\s"']*{_NUMBER}["']?\s*($|[,;\t|]|\s["']?{_NUMBER})""", re.I)
 _HAS_CONTENT = re.compile(r"""[^\s,;|"']""")
 
 
@@ -83,7 +84,9 @@ class Table:
 
     def rising(self, time: np.ndarray) -> np.ndarray:
         """`time` counted from its first value, once it is known to rise."""
-        if len(wrong := np.flatnonzero(~(np.diff(time) > 0))):
+        if len(missing := np.flatnonzero(~np.isfinite(time))):
+            raise InputError(f"{self.path}, line {self.line_numbers[missing[0]]} has no time. Correct or remove it.")
+        if len(wrong := np.flatnonzero(np.diff(time) <= 0)):
             i = wrong[0] + 1
             raise InputError(
                 f"{self.path}, line {self.line_numbers[i]}: time goes from {time[i - 1]:g} to {time[i]:g}, "

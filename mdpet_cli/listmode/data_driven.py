@@ -48,18 +48,16 @@ def derive_signal(frames: np.ndarray, scan: Scan) -> EventSignal:
         breathing[:, cells] = _band_pass(change.T, _BREATHING_HZ).T
     folds = np.array_split(breathing, _FOLDS)
     products = [fold.T @ fold for fold in folds]
-    # A patient who shifts once can outweigh all the breathing, but not at most times.
-    candidates = _components(total := np.sum(products, axis=0))
-    pattern = candidates[np.argmax([_spread(breathing @ each) for each in candidates])]
+    pattern = _steadiest_component(total := np.sum(products, axis=0), folds)
 
     # A pattern always finds something in the frames it was learnt from, so strength is measured on the others.
-    held_out = []
-    for fold, product in zip(folds, products, strict=True):
-        others = _components(total - product)
-        held_out.append(fold @ others[np.argmax(np.abs(others @ pattern))])
+    held_out = [
+        fold @ _steadiest_component(total - products[i], folds[:i] + folds[i + 1 :]) for i, fold in enumerate(folds)
+    ]
     band_share = np.mean(_gain(np.linspace(0, _FRAME_HZ / 2, 1000), _BREATHING_HZ) ** 2)
     noise_ratio = np.concatenate(held_out)[filled] / np.sqrt(band_share * per_count[filled])
-    strength = float(np.sqrt(max(_spread(noise_ratio) ** 2 - 1, 0)))
+    chance = 1 + 1.2 / np.sqrt(band_share * len(noise_ratio))  # one standard error of the spread of noise alone
+    strength = float(np.sqrt(max((_spread(noise_ratio) / chance) ** 2 - 1, 0)))
 
     towards_feet = _axial_direction(pattern, mean, scan.slab_sensitivity) * scan.feet_direction
     weights = pattern * per_noise * (towards_feet or 1)
@@ -71,8 +69,10 @@ def derive_signal(frames: np.ndarray, scan: Scan) -> EventSignal:
     return EventSignal(trace, strength)
 
 
-def _components(product: np.ndarray) -> np.ndarray:
-    return np.linalg.eigh(product)[1].T[-_CANDIDATES:]
+def _steadiest_component(product: np.ndarray, folds: list[np.ndarray]) -> np.ndarray:
+    """Of the leading components, the largest at most times: a patient who shifts once can outweigh all breathing."""
+    candidates = np.linalg.eigh(product)[1].T[-_CANDIDATES:]
+    return max(candidates, key=lambda pattern: _spread(np.concatenate([fold @ pattern for fold in folds])))
 
 
 def _spread(values: np.ndarray) -> float:

@@ -1,5 +1,8 @@
 """Uncompressed GE RDF9 list-mode: an HDF5 file around a stream of records of 6, 8 or 16 bytes."""
 
+import errno
+import os
+import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +20,7 @@ _LENGTHS = np.array([0, 3, 4, 8])
 """A record's length in 16-bit words, by its lowest two bits. In a chunk every record is padded to the longest."""
 _COINCIDENCE, _KIND = 0b100, 0b111_1100
 _WINDOW = 4096
+_SPARE_BYTES = 1 << 23
 
 
 class GeScan(Scan):
@@ -75,8 +79,10 @@ class GeScan(Scan):
 
 class _GeSink(Sink):
     def __init__(self, source: Path, path: Path, keep: float) -> None:
-        self._file, self._prompts, self._pending = h5py.File(path, "w"), 0, bytearray()
+        self._path, self._prompts, self._pending = path, 0, bytearray()
         with h5py.File(source, "r") as old:
+            self._need_room(source.stat().st_size - old[_STREAM].id.get_storage_size())
+            self._file = h5py.File(path, "w", rdcc_nbytes=0)
             for group in (old, old["ListData"]):
                 self._file.require_group(group.name).attrs.update(group.attrs)
                 for item in group.values():
@@ -107,10 +113,16 @@ class _GeSink(Sink):
 
     def _flush(self, n_bytes: int) -> None:
         if n_bytes:
+            self._need_room(n_bytes)
             values = np.frombuffer(self._pending[:n_bytes], self._stream.dtype)
             self._stream.resize((len(self._stream) + len(values),))
             self._stream[-len(values) :] = values
             del self._pending[:n_bytes]
+
+    def _need_room(self, n_bytes: int) -> None:
+        """HDF5 cannot close a file cleanly once a write has failed, so a full disk must be seen coming."""
+        if shutil.disk_usage(self._path.parent).free < n_bytes + _SPARE_BYTES:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def _set(self, name: str, value: float) -> None:
         if name in self._file:

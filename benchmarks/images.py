@@ -50,6 +50,7 @@ def copy_as_gates(series: Path, folder: Path) -> list[Path]:
 
 
 def time_dicom(series: Path, scratch: Path) -> None:
+    sitk.ProcessObject.SetGlobalWarningDisplay(False)
     folders = copy_as_gates(series, scratch / "export")
 
     def list_series() -> list[tuple[str, ...]]:
@@ -69,9 +70,7 @@ def time_dicom(series: Path, scratch: Path) -> None:
     )
     print(f"Reading {N_GATES} x {study.grid.shape[0]} DICOM slices: {seconds['ours']:.2f} s")
     for name in ("sorting and reading", "reading sorted files"):
-        print(
-            f"  over SimpleITK {name} ({seconds[name]:.2f} s): {seconds['ours'] / seconds[name]:.2f} (target: 1 or less)"
-        )
+        print(f"  over SimpleITK {name} ({seconds[name]:.2f} s): {seconds['ours'] / seconds[name]:.2f}")
     print(f"Writing {study.grid.shape[0]} DICOM slices: {seconds['writing']:.2f} s")
 
 
@@ -82,7 +81,7 @@ def time_report(gates: Path, scratch: Path) -> None:
         repeats=3,
     )
     print(
-        f"mdpet correct on {gates.name}: {seconds['--report']:.2f} s, or {seconds['--no-report']:.2f} s without the report"
+        f"mdpet correct on {gates.name}: {seconds['--report']:.2f} s, with --no-report {seconds['--no-report']:.2f} s"
     )
     print(f"  the report adds {seconds['--report'] / seconds['--no-report'] - 1:.0%} (target: under 20%)")
 

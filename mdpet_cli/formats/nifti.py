@@ -103,7 +103,7 @@ def _open(path: Path) -> Iterator[Any]:
     with path.open("rb") as raw:
         try:
             yield igzip.IGzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-        except (EOFError, BadGzipFile, IsalError) as error:
+        except (EOFError, BadGzipFile, IsalError) as error:  # type: ignore[misc]
             raise cut_off(path) from error
 
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from scipy import ndimage
+from numpy.lib.stride_tricks import sliding_window_view
 
 from mdpet_cli.imaging.grid import Grid, Spacing
 from mdpet_cli.imaging.images import Volume
-from mdpet_cli.imaging.regions import ball, smooth
+from mdpet_cli.imaging.regions import ball, bounding_box, dilated, smooth
 
 PEAK_RADIUS_MM = 6.2035
 """Of a sphere of 1 ml."""
@@ -33,7 +33,7 @@ class Uptake:
 def find_hot_spots(volume: Volume, body: np.ndarray, limit: int = 12) -> np.ndarray:
     """LPS positions `(n, 3)` of the hottest separate maxima that stand out from their surroundings, hottest first."""
     near, around = smooth(volume.values, volume.grid, 3.0), smooth(volume.values, volume.grid, 14.0)
-    is_peak = body & (near == ndimage.maximum_filter(near, 5)) & (near > 1.4 * around)
+    is_peak = body & (near == dilated(dilated(near))) & (near > 1.4 * around)
     margin = math.ceil(_END_MM / volume.grid.spacing_mm[0])
     is_peak[:margin] = is_peak[-margin:] = False
     candidates = np.argwhere(is_peak)[np.argsort(-near[is_peak], kind="stable")]
@@ -55,18 +55,23 @@ def measure_spot(volume: Volume, position_mm: np.ndarray) -> Uptake:
     peak = highest_sphere_mean(values, search, volume.grid)
     hottest = np.unravel_index(np.where(search, values, -np.inf).argmax(), values.shape)
     outer = distance > min(0.8 * _SURROUNDINGS_MM, 0.8 * distance.max())
-    regions, _ = ndimage.label(values >= (peak + np.median(values[outer])) / 2)
-    spot = regions == regions[hottest]
-    closed = regions[hottest] > 0 and distance[spot].max() < _SURROUNDINGS_MM
-    return Uptake(float(values[hottest]), peak, float(spot.sum() * volume.grid.voxel_ml) if closed else None)
+    above, spot = values >= (peak + np.median(values[outer])) / 2, np.zeros(values.shape, bool)
+    spot[hottest], beyond, count = True, distance >= _SURROUNDINGS_MM, 0
+    while count < (count := int(np.count_nonzero(spot))) and not (spot & beyond).any():
+        spot = dilated(spot) & above
+    is_closed = count > 0 and not (spot & beyond).any()
+    return Uptake(float(values[hottest]), peak, count * volume.grid.voxel_ml if is_closed else None)
 
 
 def highest_sphere_mean(values: np.ndarray, centres: np.ndarray, grid: Grid) -> float:
     """SUVpeak's rule: the highest mean in a 1 ml sphere around any voxel of the mask `centres`."""
     kernel = _sphere_weights(grid.spacing_mm)
-    (box,) = ndimage.find_objects(centres.astype(np.uint8))
-    box = tuple(slice(max(s.start - n // 2, 0), s.stop + n // 2) for s, n in zip(box, kernel.shape, strict=True))
-    return float(ndimage.correlate(np.nan_to_num(values[box]), kernel, mode="nearest")[centres[box]].max())
+    margins = [n // 2 for n in kernel.shape]
+    box = bounding_box(centres, margins)
+    padded = np.pad(np.nan_to_num(values[box]), [(n, n) for n in margins], "edge")
+    windows, where = sliding_window_view(padded, kernel.shape), np.argwhere(centres[box])
+    parts = np.array_split(where, 1 + len(where) * kernel.size // 2**22)
+    return max(float(np.tensordot(windows[*part.T], kernel, 3).max()) for part in parts)
 
 
 @lru_cache(8)

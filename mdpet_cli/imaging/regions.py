@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from mdpet_cli.imaging.grid import Grid
+from mdpet_cli.imaging.grid import Box, Grid
 from mdpet_cli.imaging.images import Volume
 
 
@@ -26,6 +28,23 @@ def smooth(values: np.ndarray, grid: Grid, sigma_mm: float) -> np.ndarray:
     return blur(as_tensor(values), [sigma_mm / step for step in grid.spacing_mm]).numpy()
 
 
+def bounding_box(mask: np.ndarray, margins: Sequence[int]) -> Box:
+    """The box around a mask that is not empty, widened by a number of voxels along each axis."""
+    spans = (np.flatnonzero(mask.any(others)) for others in ((1, 2), (0, 2), (0, 1)))
+    k, j, i = (slice(max(span[0] - n, 0), span[-1] + 1 + n) for span, n in zip(spans, margins, strict=True))
+    return k, j, i
+
+
+def dilated(values: np.ndarray) -> np.ndarray:
+    """The maximum over 3 x 3 x 3 voxels. SciPy has this, but importing it would cost more than the whole report."""
+    for axis in range(3):
+        source, values = np.moveaxis(values, axis, 0), values.copy()
+        target = np.moveaxis(values, axis, 0)
+        np.maximum(target[1:], source[:-1], out=target[1:])
+        np.maximum(target[:-1], source[1:], out=target[:-1])
+    return values
+
+
 def index_of(grid: Grid, position_mm: np.ndarray) -> np.ndarray:
     """The array index `(k, j, i)`, not rounded, of an LPS position."""
     return np.linalg.solve(grid.affine[:3, :3], position_mm - grid.affine[:3, 3])[::-1]
@@ -35,7 +54,7 @@ def nearest_voxel(grid: Grid, position_mm: np.ndarray) -> tuple[int, ...]:
     return tuple(np.clip(index_of(grid, position_mm).round(), 0, np.array(grid.shape) - 1).astype(int).tolist())
 
 
-def ball(grid: Grid, position_mm: np.ndarray, radius_mm: float) -> tuple[tuple[slice, slice, slice], np.ndarray]:
+def ball(grid: Grid, position_mm: np.ndarray, radius_mm: float) -> tuple[Box, np.ndarray]:
     """The box around a ball at an LPS position, and the distance of each of its voxels from there in mm."""
     centre, reach, end = index_of(grid, position_mm), radius_mm / np.array(grid.spacing_mm), np.array(grid.shape) - 1
     first, last = np.clip(np.floor(centre - reach), 0, end), np.clip(np.ceil(centre + reach), 0, end)

@@ -5,12 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
 from mdpet_cli.imaging.field import MotionField
 from mdpet_cli.imaging.grid import Grid
 from mdpet_cli.imaging.images import GatedStudy, Volume
-from mdpet_cli.imaging.regions import body_threshold, smooth
+from mdpet_cli.imaging.regions import body_threshold, bounding_box, smooth
 from mdpet_cli.imaging.warp import field_on, resample, warp_volume
 
 _FINEST_MM = 4.0
@@ -42,14 +41,22 @@ class Overview:
         whole = shrunk(result.values, study.grid.covering(step_mm))
         soft = smooth(whole.values, whole.grid, 6.0)
         body = soft >= min(body_threshold(soft), soft.max())
-        (tight,) = ndimage.find_objects(body.astype(np.uint8))
-        k, j, i = (slice(max(s.start - 3, 0), min(s.stop + 3, n)) for s, n in zip(tight, body.shape, strict=True))
-        grid = whole.grid.crop((k, j, i))
+        box = bounding_box(body, (3, 3, 3))
+        grid, body = whole.grid.crop(box), _filled(body[box])
         gates = aligned = np.stack([shrunk(gate, grid).values for gate in study.gates])
-        body = ndimage.binary_fill_holes(body[k, j, i], axes=(1, 2))  # the lungs
         vectors = None
         if motion:
             indices = range(study.n_gates)
             vectors = np.stack([field_on(motion, grid, index) for index in indices])
             aligned = np.stack([warp_volume(Volume(gates[n], grid), motion, n, "linear").values for n in indices])
-        return cls(Volume(whole.values[k, j, i], grid), body, gates, aligned, vectors, study.weights)
+        return cls(Volume(whole.values[box], grid), body, gates, aligned, vectors, study.weights)
+
+
+def _filled(body: np.ndarray) -> np.ndarray:
+    """With the lungs: whatever has tissue in front, behind, to the left and to the right."""
+    sides = [
+        np.flip(np.logical_or.accumulate(np.flip(body, flipped), axis), flipped)
+        for axis in (1, 2)
+        for flipped in ((), axis)
+    ]
+    return np.logical_and.reduce(sides)

@@ -132,5 +132,5 @@ def test_a_tiny_study_still_gets_its_report(tmp_path, mdpet):
             tmp_path / f"g{index}.nii", Volume(np.ones((4, 5, 6), np.float32), Grid.axial((4, 5, 6), (4, 4, 4)))
         )
     result = mdpet("correct", tmp_path, "-o", tmp_path / "out")
-    assert "next to no motion" in result.stdout, result.stderr
+    assert "No spot stands out" in (tmp_path / "out/report.html").read_text(), result.stderr
     np.testing.assert_allclose(read_study([tmp_path / "out/denoised.nii.gz"]).gates, 1, rtol=0.01)

@@ -35,11 +35,20 @@ def test_a_true_correction_is_measured_rightly(tmp_path, sliding, report_on):
     assert spot["excursion_mm"] == pytest.approx({"before": 12, "after": 0, "from_noise": 0}, abs=0.7)
     assert spot["denoised"]["max"] == pytest.approx(sliding.clean[0].max() / 1000)
     assert spot["uncorrected"]["peak"] < 0.9 * spot["average"]["peak"]
-    assert report["noise"]["average"]["mean"] == pytest.approx(3, rel=0.02)
-    assert report["noise"]["uncorrected"]["cov"] == pytest.approx(0.05, rel=0.2)  # 400 counts a voxel
+    noise = report["noise"]
+    assert noise["denoised"]["cov"] < 0.02
+    assert noise["average"]["mean"] == pytest.approx(noise["denoised"]["mean"], rel=0.02)
+    assert noise["average"]["cov"] == pytest.approx((4 * noise["denoised"]["mean"] / 0.03) ** -0.5, rel=0.2)  # Poisson
     page = (tmp_path / "report.html").read_text()
     assert (page.count("data:image/png"), page.count("data:image/gif")) == (11, 2)
     assert not any(text in page for text in ("<i>", "http", "<script"))
+
+
+def test_still_gates_are_called_still(sliding, report_on):
+    gates = np.random.default_rng(0).poisson(sliding.clean[[0, 0, 0, 0]]).astype(np.float32)
+    report, warnings = report_on(replace(sliding.study, gates=gates), 0 * sliding.motion.vectors_mm)
+    assert not warnings
+    assert "next to no motion" in report["findings"][0]["text"]
 
 
 def test_motion_that_was_missed_is_not_called_stillness(sliding, report_on):

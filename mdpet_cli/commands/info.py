@@ -43,6 +43,7 @@ def command(
     except SeveralSeriesError as several:
         show({"candidates": several.candidates}, str(several), as_json=as_json, quiet=quiet)
         return
+    problem = result.pop("problem", None)  # it names files, so it stays out of the JSON
     show(result, *images.study_lines(result), as_json=as_json, quiet=quiet)
-    if "problem" in result:
-        raise InputError(result["problem"])
+    if problem:
+        raise InputError(problem)

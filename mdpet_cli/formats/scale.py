@@ -37,10 +37,11 @@ def put_on_one_scale(
     if options.durations_s:
         if len(options.durations_s) != study.n_gates or not all(0 < value < np.inf for value in options.durations_s):
             raise InputError(f"--durations needs {study.n_gates} positive numbers, one for each gate.")
-        study = replace(study, durations_s=tuple(options.durations_s))
+        study = replace(study, durations_s=tuple(options.durations_s), counts=None)
     if options.gate_values == "concentration" or (scaled and study.shares):
         return study
-    if shares is None and _are_counts(study, totals, options):
+    is_settled = scaled and options.gate_values == "auto" and not options.durations_s
+    if shares is None and not is_settled and _are_counts(study, totals, options):
         shares = study.weights
     totals = totals if shares is None else totals / shares
     if _spread(totals) > MOTION_EXPLAINS and not (scaled and sources[0].n_volumes > 1):

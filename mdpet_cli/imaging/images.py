@@ -64,7 +64,9 @@ class GatedStudy:
     @property
     def weights(self) -> np.ndarray:
         """Each gate's share of the counts, which sums to 1."""
-        amounts = np.array(self.durations_s or self.counts or [1.0] * self.n_gates)
+        # Some scanners give every gate the duration of the whole scan. Then only the counts tell them apart.
+        telling = (amounts for amounts in (self.durations_s, self.counts) if amounts and len(set(amounts)) > 1)
+        amounts = np.array(next(telling, [1.0] * self.n_gates))
         return amounts / amounts.sum()
 
     @property

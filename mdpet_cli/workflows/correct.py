@@ -21,7 +21,15 @@ from mdpet_cli.outputs import staged_folder
 from mdpet_cli.progress import Progress, no_progress
 from mdpet_cli.threads import thread_count
 from mdpet_cli.workflows.describe import describe_study
-from mdpet_cli.workflows.export import DEFAULT_EXPORT, OUTPUTS, ExportOptions, dicom_writer, export_jobs
+from mdpet_cli.workflows.export import (
+    DEFAULT_EXPORT,
+    OUTPUTS,
+    ExportOptions,
+    dicom_writer,
+    export_jobs,
+    foreign_folders,
+    refuse_to_replace,
+)
 
 if TYPE_CHECKING:
     from mdpet_cli.correction import Correction
@@ -129,10 +137,12 @@ def _run(
     progress: Progress,
 ) -> dict[str, Any]:
     start, protected = perf_counter(), [*map(Path, inputs), *other_inputs]
-    with staged_folder(Path(output), force=force, inputs=protected, stale=OUTPUTS) as folder:
+    stale = set(OUTPUTS).difference(foreign_folders(output := Path(output)))
+    with staged_folder(output, force=force, inputs=protected, stale=stale) as folder:
         progress("Reading", 0)
         study = _read(inputs, read, "gates" if command == "correct" else "PT", protected)
         dicom = dicom_writer(study, export)
+        refuse_to_replace(output, {"fields": command == "correct", "aligned": export.aligned, "dicom": dicom})
         read_at = perf_counter()
         study, correction = compute(study)
         computed_at = perf_counter()

@@ -43,7 +43,10 @@ def evaluate_files(
         raise InputError("Give --reference to compare with, --mask to measure in, or both.")
     opened = [find_sources([path], read, "PT") for path in images]
     target = read_image(reference, replace(read, series=None), wanted="PT") if reference else None
-    headers: list[Source | GatedStudy] = [*(sources[0] for sources in opened), *([target] if target else [])]
+    headers: list[Source | GatedStudy] = [
+        *(source for sources in opened for source in sources),
+        *([target] if target else []),
+    ]
     in_suv = bool(suv_factor) or all(header.suv_factors is not None for header in headers)
     units = sorted(
         {header.unit for header in headers if header.unit and not (in_suv and header.suv_factors is not None)}
@@ -65,11 +68,11 @@ def evaluate_files(
         raise InputError(f"{reference} has no positive voxel where it is to be compared. Check it, and --within.")
     rows = []
     for number, sources in enumerate(opened, 1):
-        study = load_stored(sources)
-        for index in range(study.n_gates):
+        volumes = ((study, index) for study in (load_stored([s]) for s in sources) for index in range(study.n_gates))
+        for gate, (study, index) in enumerate(volumes, 1):
             values = _on_grid(calibrated(study, index), grid, sources[0].name, resample)
-            row: dict[str, Any] = {"image": number, "gate": index + 1 if study.n_gates > 1 else None}
-            row["sha256"] = study.inputs[index % len(study.inputs)]["sha256"]
+            row: dict[str, Any] = {"image": number, "gate": gate if len(sources) * study.n_gates > 1 else None}
+            row["sha256"] = study.inputs[0]["sha256"]
             if truth:
                 scores = (metrics.nmae, metrics.ssim, metrics.psnr, metrics.rmse)
                 row |= {score.__name__: _finite(score(values, truth.values, region)) for score in scores}

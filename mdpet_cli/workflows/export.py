@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 OUTPUTS = ("denoised.nii.gz", "average.nii.gz", "fields", "aligned", "dicom", "report.json", "report.html")
 """All that a run can write. With `force`, those that an earlier run left go, so that two runs are never mixed."""
+_OUR_ENTRIES = re.compile(r"gate-\d\d\.nii\.gz|denoised|average|aligned|registration\.dcm|\.DS_Store")
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,18 @@ class ExportOptions:
 
 
 DEFAULT_EXPORT = ExportOptions()
+
+
+def foreign_folders(output: Path) -> list[str]:
+    """Folders in `output` that have the name of one of ours, such as `dicom`, but hold the user's own files."""
+    folders = (output / name for name in OUTPUTS if (output / name).is_dir())
+    return [folder.name for folder in folders if not all(_OUR_ENTRIES.fullmatch(p.name) for p in folder.iterdir())]
+
+
+def refuse_to_replace(output: Path, wanted: dict[str, object]) -> None:
+    """`wanted` says for each folder name whether this run writes it. Not even `force` replaces a foreign folder."""
+    for name in filter(wanted.get, foreign_folders(output)):
+        raise InputError(f"{output / name} holds files that mdpet did not write. Choose another output folder.")
 
 
 def dicom_writer(study: GatedStudy, options: ExportOptions) -> SeriesWriter | None:

@@ -46,7 +46,4 @@ def describe_files(inputs: Sequence[Path], read: ReadOptions = DEFAULTS) -> dict
     try:
         return describe_study(as_pet_gates(stored, sources, read)) | has_partners
     except InputError as error:
-        problem = str(error)
-        for number, source in sorted(enumerate(sources, 1), key=lambda item: -len(item[1].name)):
-            problem = problem.replace(source.name, f"input {number}")
-        return describe_study(stored) | has_partners | {"problem": problem}
+        return describe_study(stored) | has_partners | {"problem": str(error)}

@@ -22,7 +22,7 @@ from mdpet_cli.imaging.images import GatedStudy, Volume
 from mdpet_cli.imaging.warp import Interpolation, invert, warp_volume
 from mdpet_cli.outputs import staged_folder
 from mdpet_cli.progress import Progress, no_progress
-from mdpet_cli.workflows.export import DEFAULT_EXPORT, ExportOptions, dicom_writer, gate_path
+from mdpet_cli.workflows.export import DEFAULT_EXPORT, ExportOptions, dicom_writer, gate_path, refuse_to_replace
 
 _MOST_LABELS = 255
 
@@ -51,9 +51,7 @@ def warp_files(
         raise InputError(f"--gate {gate} is out of range: {fields} holds the fields of gates 1 to {len(field_paths)}.")
     indices = range(len(field_paths)) if gate is None else [gate - 1]
     protected = [*map(Path, inputs), *field_paths]
-    with staged_folder(
-        Path(output), force=force, inputs=protected, stale=("gate-[0-9][0-9].*", "average.nii.gz", "dicom")
-    ) as folder:
+    with staged_folder(Path(output), force=force, inputs=protected) as folder:
         sources = _sources(inputs, read, len(field_paths), high_dose)
         protected += [source.files[0] for source in sources]
         study = load_stored(sources)
@@ -64,6 +62,7 @@ def warp_files(
         if not averaged and export.format in ("dicom", "both"):
             raise InputError("DICOM is written only for a full set of PET gates moved to the reference position.")
         dicom = dicom_writer(study, export) if averaged else None
+        refuse_to_replace(Path(output), {"dicom": dicom})
         for index in indices:
             progress("Warping", indices.index(index) / len(indices))
             moved = _moved(study.volume(index % study.n_gates), field_paths[index], inverse, method, sources[0].name)

@@ -88,3 +88,20 @@ def test_header_durations_and_doses(tmp_path, gates, scanner):
     study = read_study([tmp_path])
     np.testing.assert_allclose(study.gates, gates, atol=0.2)
     np.testing.assert_allclose(study.weights, [0.25, 0.5, 0.25])
+
+
+def test_counts_weigh_gates_that_all_state_the_whole_scans_duration(tmp_path, gates, scanner):
+    images = scanner.series(gates)
+    for index, image in enumerate(images):
+        image.PrimaryPromptsCountsAccumulated = (1000, 1000, 2000)[index // 8]
+    scanner.save(tmp_path, images)
+    study = read_study([tmp_path])
+    np.testing.assert_allclose(study.gates, gates, atol=0.2)
+    np.testing.assert_allclose(study.weights, [0.25, 0.25, 0.5])
+
+
+def test_info_shows_the_totals_that_it_refuses(save, mdpet):
+    result = mdpet("info", *save([1, 0.5, 1]), "--json")
+    first, second, _ = (gate["sum"] for gate in json.loads(result.stdout)["gates"])
+    assert (result.returncode, second / first) == (1, pytest.approx(0.5, abs=0.01))
+    assert "--durations" in result.stderr

@@ -109,6 +109,15 @@ def test_force_leaves_no_output_of_the_earlier_run(tmp_path, sliding, mdpet):
     assert sorted(files_in(tmp_path)) == ["denoised.nii.gz", "mine.txt", "report.html", "report.json"]
 
 
+def test_force_spares_a_folder_of_the_users_that_has_one_of_our_names(tmp_path, sliding, mdpet):
+    (tmp_path / "dicom").mkdir()
+    (tmp_path / "dicom" / "IM0001").write_text("the only copy")
+    arguments = ("denoise", sliding.paths[0], "-o", tmp_path, "--force", "--no-report")
+    assert "did not write" in mdpet(*arguments, "--format", "dicom").stderr
+    assert mdpet(*arguments).returncode == 0
+    assert (tmp_path / "dicom" / "IM0001").exists()
+
+
 @pytest.mark.parametrize(
     ("command", "n_gates", "options", "words"),
     [

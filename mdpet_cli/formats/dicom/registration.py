@@ -24,6 +24,7 @@ from mdpet_cli.formats.dicom.write import (
     save,
 )
 from mdpet_cli.imaging.field import MotionField
+from mdpet_cli.imaging.grid import AxialView
 from mdpet_cli.imaging.images import GatedStudy
 
 _FROM_THE_SERIES = "FrameOfReferenceUID PositionReferenceIndicator BodyPartExamined Laterality"
@@ -35,7 +36,8 @@ def write_registration(path: Path, study: GatedStudy, motion: MotionField) -> No
     All gates share a frame of reference, so each item names its gate by listing the images.
     """
     assert study.dicom
-    source, grid = pydicom.dcmread(io.BytesIO(study.dicom.header), force=True), motion.grid
+    source, view = pydicom.dcmread(io.BytesIO(study.dicom.header), force=True), AxialView.of(motion.grid)
+    grid = view.grid(motion.grid)
     identity = derived_uid(study.inputs, hashlib.sha256(motion.vectors_mm.tobytes()).digest())
     dataset = copy_of(source, PATIENT_AND_STUDY + _FROM_THE_SERIES)
     frame = dataset.get("FrameOfReferenceUID") or derived_uid([entry["sha256"] for entry in study.inputs], "frame")
@@ -47,7 +49,7 @@ def write_registration(path: Path, study: GatedStudy, motion: MotionField) -> No
             ImageOrientationPatient=orientation_of(grid),
             GridDimensions=list(grid.shape[::-1]),
             GridResolution=list(grid.spacing_mm[::-1]),
-            VectorGridData=np.moveaxis(vectors, 0, -1).astype("<f4").tobytes(),
+            VectorGridData=np.moveaxis(view.apply(vectors), 0, -1).astype("<f4").tobytes(),
         )
         items.append(
             new_item(

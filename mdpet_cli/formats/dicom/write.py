@@ -148,11 +148,13 @@ class SeriesWriter:
         if not self.origin:
             return
         for keyword, text in self.origin.slices[index].items():
-            if keyword in PHILIPS_FACTORS:
+            if keyword not in PHILIPS_FACTORS:
+                setattr(image, keyword, text)
+            elif "PHILIPS" in str(image.Manufacturer).upper():
                 image.add_new(0x70530010, "LO", "Philips PET Private Group")
                 image.add_new(PHILIPS_FACTORS[keyword], "DS", text)
-            else:
-                setattr(image, keyword, text)
+        if gate is not None and len(set(durations_s := self.study.durations_s or ())) > 1:
+            image.ActualFrameDuration = round(1000 * durations_s[gate])
         image.SourceImageSequence = [
             reference_to(source, index) for source in (sources if gate is None else [sources[gate]])
         ]

@@ -1,5 +1,6 @@
 """Which events thinning keeps."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -46,7 +47,7 @@ class Draw:
     def generator(self, block: int) -> np.random.Generator:
         return np.random.Generator(np.random.SFC64([self.seed, block]))
 
-    def apply(self, chunk: Chunk) -> list[Chunk]:
+    def apply(self, chunk: Chunk) -> Iterator[Chunk]:
         """What is left of `chunk` in each output."""
         start, stop = chunk.first, chunk.first + len(chunk.records)
         parts: list[list[np.ndarray]] = [[] for _ in self.outputs]
@@ -55,7 +56,7 @@ class Draw:
             for part, picks in zip(parts, _block_picks(self, block), strict=True):
                 picks = picks[slice(*picks.searchsorted([-shift, len(chunk.records) - shift]))]
                 part.append(picks + shift if shift else picks)
-        return [chunk.with_events(part[0] if len(part) == 1 else np.concatenate(part)) for part in parts]
+        return (chunk.with_events(part[0] if len(part) == 1 else np.concatenate(part)) for part in parts)
 
 
 @lru_cache(maxsize=1)

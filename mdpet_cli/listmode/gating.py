@@ -59,7 +59,7 @@ def gate(
                 for stem, share in zip(stems, shares, strict=True)
             ]
             for chunk in (reading := Reading(scan, "Writing the gates", progress, chunk_records)):
-                counts += timetable.sort(draw.apply(chunk)[0] if keep < 1 else chunk, sinks)
+                counts += timetable.sort(next(draw.apply(chunk)) if keep < 1 else chunk, sinks)
             for sink in sinks:
                 sink.finish(reading.new_duration_s)
         record = _record(scan, breathing, cycles, scheme, timetable, counts, draw)

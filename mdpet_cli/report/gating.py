@@ -20,10 +20,8 @@ def gating_summary(record: dict[str, Any]) -> list[str]:
     """What `gates.json` says of the signal and of what was left out, in sentences."""
     signal, cycles = record["signal"], record["cycles"]
     lines = [f"Signal: {signal['source']}; breathing in is {signal['inhale']}, by {', '.join(signal['inhale_from'])}."]
-    if signal["event_signal_strength"] is not None:
-        lines.append(
-            f"The breathing in the events has strength {signal['event_signal_strength']:.1f} (signal over counting noise)."
-        )
+    if (strength := signal["event_signal_strength"]) is not None:
+        lines.append(f"The breathing in the events has strength {strength:.1f} (signal over counting noise).")
     match = signal["checked_against"] and f" (r = {signal['correlation']:.2f} with the {signal['checked_against']})"
     headers = signal["offset_from"] != "headers" and signal["header_offset_s"] is not None
     lines.append(

@@ -27,7 +27,7 @@ FIELD_STEP_MM = 1 / 256
 _RAS_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}
 _VECTOR, _DISPLACEMENT = 1007, 1006
-_OUR_DESCRIPTION = re.compile(r"mdpet 1; unit=([^;]*)(?:; suvbw=(\d\.\d+e[-+]\d+))?")
+_OUR_DESCRIPTION = re.compile(r"mdpet 1; unit=([ -:<-~]{0,40})(?:; suvbw=(\d\.\d+e[-+]\d+))?")
 
 
 def open_nifti(path: Path) -> Source:
@@ -124,7 +124,8 @@ def _source(path: Path, header: Nifti1Header) -> Source:
         i, j, k, *more = (*map(int, header.get_data_shape()), 1, 1, 1)
         dtype, (slope, intercept) = header.get_data_dtype(), header.get_slope_inter()
         affine, notes = _affine(header)
-    except (HeaderDataError, KeyError, ValueError) as error:
+        offset = min(header.get_data_offset(), 2**40)
+    except (HeaderDataError, KeyError, OverflowError, ValueError) as error:
         raise InputError(f"{path} has a damaged NIfTI header ({error}). Export it again.") from error
     if dtype.kind not in "iuf":
         raise InputError(f"{path} holds colour or complex voxels. Export the quantitative image.")
@@ -135,7 +136,7 @@ def _source(path: Path, header: Nifti1Header) -> Source:
 
     def load(out: np.ndarray) -> str:
         with _open(data_path) as file:
-            file.seek(max(header.get_data_offset(), 0 if is_pair else header.sizeof_hdr + 4))
+            file.seek(max(offset, 0 if is_pair else header.sizeof_hdr + 4))
             read_raw(file, dtype, out, str(data_path))
             file.read(1)  # reaching the end makes gzip verify its checksum
         if slope not in (None, 1):

@@ -16,6 +16,7 @@ from mdpet_cli.imaging.regions import ball, bounding_box, dilated, smooth
 PEAK_RADIUS_MM = 6.2035
 """Of a sphere of 1 ml."""
 _SEARCH_MM = 8.0
+_ORGAN_MM = 80.0
 _END_MM = 12.0
 """End slices are the noisiest, and what is hot there is cut off."""
 _SURROUNDINGS_MM = 32.0
@@ -38,10 +39,14 @@ def find_hot_spots(volume: Volume, body: np.ndarray, limit: int = 12) -> np.ndar
     is_peak[:margin] = is_peak[-margin:] = False
     candidates = np.argwhere(is_peak)[np.argsort(-near[is_peak], kind="stable")]
     spots: list[np.ndarray] = []
+    taken = np.zeros(near.shape, bool)  # so that one heart or kidney does not fill the list
     for candidate in candidates[:200]:
         lines = (np.linspace(candidate, hotter, 32).round().astype(int) for hotter in spots)
-        if all(near[*line.T].min() < 0.7 * near[*candidate] for line in lines):
+        if not taken[*candidate] and all(near[*line.T].min() < 0.7 * near[*candidate] for line in lines):
             spots.append(candidate)
+            box, _ = ball(volume.grid, volume.grid.to_world(candidate), _ORGAN_MM)
+            level = near[*candidate] - 0.65 * (near[*candidate] - np.percentile(near[box], 75))
+            taken[box] |= _connected(near[box] >= level, tuple(candidate - [part.start for part in box]))
         if len(spots) == limit:
             break
     return volume.grid.to_world(np.reshape(spots, (-1, 3)))
@@ -55,12 +60,19 @@ def measure_spot(volume: Volume, position_mm: np.ndarray) -> Uptake:
     peak = highest_sphere_mean(values, search, volume.grid)
     hottest = np.unravel_index(np.where(search, values, -np.inf).argmax(), values.shape)
     outer = distance > min(0.8 * _SURROUNDINGS_MM, 0.8 * distance.max())
-    above, spot = values >= (peak + np.median(values[outer])) / 2, np.zeros(values.shape, bool)
-    spot[hottest], beyond, count = True, distance >= _SURROUNDINGS_MM, 0
-    while count < (count := int(np.count_nonzero(spot))) and not (spot & beyond).any():
-        spot = dilated(spot) & above
-    is_closed = count > 0 and not (spot & beyond).any()
-    return Uptake(float(values[hottest]), peak, count * volume.grid.voxel_ml if is_closed else None)
+    beyond = distance >= _SURROUNDINGS_MM
+    spot = _connected(values >= (peak + np.median(values[outer])) / 2, hottest, beyond)
+    is_closed = spot.any() and not spot[beyond].any()
+    return Uptake(float(values[hottest]), peak, float(spot.sum() * volume.grid.voxel_ml) if is_closed else None)
+
+
+def _connected(mask: np.ndarray, seed: tuple, stop_at: np.ndarray | bool = False) -> np.ndarray:
+    """The part of `mask` that is joined to the voxel `seed`, or as much as was found on reaching `stop_at`."""
+    region, count = np.zeros_like(mask), 0
+    region[seed] = mask[seed]
+    while np.count_nonzero(region) > count and not (region & stop_at).any():
+        region, count = dilated(region) & mask, int(np.count_nonzero(region))
+    return region
 
 
 def highest_sphere_mean(values: np.ndarray, centres: np.ndarray, grid: Grid) -> float:

@@ -215,3 +215,13 @@ def test_a_real_gated_series_gives_the_same_result_in_both_layouts_and_as_nifti(
     np.testing.assert_array_equal(results[0], results[1])
     np.testing.assert_allclose(results[0], results[2], atol=5e-3 * gates.max())  # NIfTI rounds the geometry
     assert nmae(results[0], results[2]) < 1e-3
+
+
+def test_an_export_with_pet_and_mr_is_denoised_with_its_mri(tmp_path, gates, scanner, mdpet):
+    large = np.kron(gates[:1], np.ones((3, 2, 2)))
+    mr = scanner.series(large, number=9, Modality="MR", SOPClassUID=pydicom.uid.MRImageStorage, Units=None)
+    scanner.save(export := tmp_path / "export", scanner.series(large) + mr)
+    result = mdpet("denoise", export, "--mri", export, "--iterations", 2, "-o", tmp_path / "out", "--json")
+    assert [entry.get("role") for entry in json.loads(result.stdout)["study"]["inputs"]] == [None, "mri"]
+    denoised = read_study([tmp_path / "out/dicom/denoised"])
+    assert (denoised.gates.shape, denoised.suv_factor) == (large.shape, pytest.approx(scanner.suv_factor))

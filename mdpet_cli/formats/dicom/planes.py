@@ -83,10 +83,12 @@ class Plane:
 
     def header(self) -> Dataset:
         """The whole header, with the attributes of a classic image."""
-        with _parsing(self.path):
+        with parsing(self.path):
             dataset = pydicom.dcmread(self.path, stop_before_pixels=True, force=True)
             if self.frame is not None:
                 dataset.update({element.tag: element for element in classic_elements(dataset, self.frame)})
+            for tracer in dataset.get("RadiopharmaceuticalInformationSequence") or ():
+                list(tracer.iterall())  # pydicom parses on first use, which should be here
             return dataset
 
 
@@ -151,7 +153,7 @@ def _walk(data: mmap.mmap, at: int, plane: Plane) -> bool:
 
 
 def _with_pydicom(plane: Plane) -> list[Plane]:
-    with _parsing(plane.path):
+    with parsing(plane.path):
         dataset = pydicom.dcmread(plane.path, stop_before_pixels=True, force=True)
         shared = plane.values | _as_text(dataset[tag] for tag in _TAGS if tag in dataset)
         if "PerFrameFunctionalGroupsSequence" not in dataset:
@@ -194,7 +196,7 @@ def stored_values(plane: Plane, content: bytes) -> np.ndarray:
     """All frames of the file whose bytes are `content`, `(n_frames, rows, columns)`."""
     values = plane.values
     is_plain = plane.text("TransferSyntaxUID") in _PLAIN and plane.pixels_at
-    with _parsing(plane.path):
+    with parsing(plane.path):
         if is_plain and values.get("BitsAllocated") == values.get("BitsStored") == "16":
             dtype = "<i2" if values.get("PixelRepresentation") == "1" else "<u2"
             return np.frombuffer(content, dtype, math.prod(plane.shape), plane.pixels_at).reshape(1, *plane.shape)
@@ -209,7 +211,7 @@ def stored_values(plane: Plane, content: bytes) -> np.ndarray:
 
 
 @contextmanager
-def _parsing(path: Path) -> Iterator[None]:
+def parsing(path: Path) -> Iterator[None]:
     """pydicom has no one exception for a damaged file."""
     try:
         yield

@@ -37,6 +37,9 @@ def open_series(planes: Sequence[Plane], name: str) -> Source:
     for keyword, found in (("NumberOfSlices", len(gates[0])), ("NumberOfTimeSlots", len(gates))):
         if (stated := first_plane.number(keyword)) > found > 1 and stated != found * len(gates):
             notes.append(f"The series has room for {stated:g} ({keyword}) but holds {found}. Check that it is whole.")
+    for plane in gates[0]:
+        for keyword in ("FrameReferenceTime", "DecayFactor"):
+            plane.number(keyword)  # refuse now what could not be written after the long work
     origin = DicomOrigin(
         encoded_template(header) if is_pet else b"",
         [{keyword: plane.text(keyword) for keyword in PER_SLICE if plane.text(keyword)} for plane in gates[0]],

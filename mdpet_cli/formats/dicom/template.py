@@ -9,10 +9,9 @@ from pathlib import Path
 import pydicom
 from pydicom import uid
 from pydicom.dataset import Dataset
-from pydicom.errors import BytesLengthException
 
 from mdpet_cli.errors import InputError
-from mdpet_cli.formats.dicom.planes import PHILIPS_FACTORS, read_planes
+from mdpet_cli.formats.dicom.planes import PHILIPS_FACTORS, parsing, read_planes
 from mdpet_cli.formats.dicom.units import GE_SCAN_TIME, SUV_NAMES, UNIT_NAMES, dose_bq
 
 PER_SLICE = (
@@ -89,8 +88,11 @@ def copy_of(source: Dataset, keywords: str) -> Dataset:
     """Those attributes, as far as they can be read, with their text in UTF-8 if it was not ASCII."""
     header = Dataset()
     for keyword in keywords.split():
-        with suppress(KeyError, ValueError, BytesLengthException):
-            header.add(source[keyword])
+        with suppress(InputError), parsing(Path(keyword)):
+            element = source[keyword]
+            parts = Dataset({element.tag: element}).iterall()
+            if not any(part.VR in ("DS", "IS") and isinstance(part.value, str) and part.value for part in parts):
+                header.add(element)  # pydicom gives a number that it cannot read as text
     if not all(str(item.value).isascii() for item in header.iterall() if item.VR != "SQ"):
         header.SpecificCharacterSet = "ISO_IR 192"
     for item in header.iterall():

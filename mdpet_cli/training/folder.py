@@ -81,26 +81,32 @@ def save_result(folder: Path, result: Row) -> None:
         path.write_text(json.dumps(result, indent=1))
 
 
+def _columns(history: list[Row]) -> list[str]:
+    return list(dict.fromkeys(name for row in history for name in row))
+
+
 def save_history(folder: Path, history: list[Row]) -> None:
-    """As a table, and as one curve for each loss and validation score."""
+    with staged_file(folder / "history.csv", force=True) as path, path.open("w", newline="") as stream:
+        table = csv.DictWriter(stream, _columns(history))
+        table.writeheader()
+        table.writerows(history)
+
+
+def save_curves(folder: Path, history: list[Row]) -> None:
+    """One panel for each loss and validation score, with one line for each stage."""
     from matplotlib.figure import Figure
 
-    columns = list(dict.fromkeys(name for row in history for name in row))
-    with staged_file(folder / "history.csv", force=True) as path:
-        with path.open("w", newline="") as stream:
-            table = csv.DictWriter(stream, columns)
-            table.writeheader()
-            table.writerows(history)
-        curves = [name for name in columns if name not in ("stage", "step", "seconds")]
-        n_rows = -(-len(curves) // 4)
-        figure = Figure((14, 2.8 * n_rows))
-        figure.subplots_adjust(0.06, 0.2 / n_rows, 0.98, 1 - 0.12 / n_rows, 0.3, 0.5)
-        for place, name in enumerate(curves, 1):
-            axes = figure.add_subplot(n_rows, 4, place, title=name, xlabel="step")
-            for stage in sorted({row["stage"] for row in history if name in row}):
-                points = [(row["step"], row[name]) for row in history if row["stage"] == stage and name in row]
-                axes.plot(
-                    *zip(*points, strict=True), ".-", color=f"C{stage}", label=f"stage {stage}" if stage else "start"
-                )
-            axes.legend()
-        figure.savefig(path.with_name("curves.png"), dpi=80)
+    names = [name for name in _columns(history) if name not in ("stage", "step", "seconds")]
+    n_rows = -(-len(names) // 4)
+    figure = Figure((14, 2.8 * n_rows))
+    figure.subplots_adjust(0.06, 0.2 / n_rows, 0.98, 1 - 0.12 / n_rows, 0.3, 0.5)
+    for place, name in enumerate(names, 1):
+        axes = figure.add_subplot(n_rows, 4, place, title=name, xlabel="step")
+        for stage in sorted({row["stage"] for row in history if name in row}):
+            steps, values = zip(
+                *((r["step"], r[name]) for r in history if r["stage"] == stage and name in r), strict=True
+            )
+            axes.plot(steps, values, ".-", color=f"C{stage}", label=f"stage {stage}" if stage else "start")
+        axes.legend()
+    with staged_file(folder / "curves.png", force=True) as path:
+        figure.savefig(path, dpi=80)

@@ -13,13 +13,14 @@ from mdpet_cli.networks.weights import ARCHITECTURES, Loaded, save_weights
 from mdpet_cli.outputs import staged_file
 from mdpet_cli.progress import Progress, no_progress
 from mdpet_cli.training.cohort import Paired, Studies
-from mdpet_cli.training.folder import BEST, LAST, Row, load_checkpoint, save_checkpoint, save_history
+from mdpet_cli.training.folder import BEST, LAST, Row, load_checkpoint, save_checkpoint, save_curves, save_history
 from mdpet_cli.training.recipe import Recipe
 from mdpet_cli.training.scores import mean_scores, score_weights
 from mdpet_cli.training.team import Team
 from mdpet_cli.training.trainer import DivergedError, Trainer
 
 CRITERION = "validation_psnr_db"
+_DRAW_EVERY_S = 60
 
 
 def fresh_model(recipe: Recipe) -> Model:
@@ -54,6 +55,7 @@ class Run:
     start: Loaded | None = None
     progress: Progress = no_progress
     history: list[Row] = field(default_factory=list)
+    _drawn: float = field(default_factory=time.monotonic)
 
     def train(self) -> None:
         """Go on from the folder's checkpoint, if it has one."""
@@ -70,6 +72,8 @@ class Run:
                 raise DivergedError(f"{error} of stage {number}. {kept}. Try a lower learning_rate.") from error
             saved = None
             model.half().float()  # the next stage starts from the weights as they are stored
+        if self.team.leads:
+            save_curves(self.folder, self.history)
 
     def _train_stage(self, model: Model, number: int, saved: Row | None) -> None:
         stage, earlier = self.recipe.stages[number - 1], sum(s.steps for s in self.recipe.stages[: number - 1])
@@ -109,3 +113,6 @@ class Run:
                 path.with_name(BEST).write_bytes(path.read_bytes())
         self.history.append(row)
         save_history(self.folder, self.history)
+        if time.monotonic() - self._drawn > _DRAW_EVERY_S:
+            save_curves(self.folder, self.history)
+            self._drawn = time.monotonic()

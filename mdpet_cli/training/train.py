@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from mdpet_cli.devices import flushed_denormals
 from mdpet_cli.errors import InputError
 from mdpet_cli.formats.options import DEFAULTS, ReadOptions
 from mdpet_cli.networks.weights import Loaded, load_weights
@@ -79,6 +80,7 @@ def _check(recipe: Recipe, path: Path, model: str | None, start: Loaded | None, 
 
 
 def _simulated_run(new_run: Callable[..., Run], output: Path, recipe: Recipe, team: Team) -> Run:
+    @flushed_denormals()
     def held_out(index: int) -> Paired:
         return Paired.of(simulate_paired(recipe.cohort, [recipe.seed, index, 0, 7], team.device))
 

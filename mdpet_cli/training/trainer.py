@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from mdpet_cli.devices import flushed_denormals
 from mdpet_cli.errors import InputError
 from mdpet_cli.networks.model import DefaultModel, Model
 from mdpet_cli.networks.paper import Discriminator, PaperModel
@@ -91,6 +92,7 @@ class Trainer:
         if team.size > 1:
             self.losses = DistributedDataParallel(self.objective, find_unused_parameters=True)
 
+    @flushed_denormals()
     def step(self, step: int, rate: float) -> dict[str, float]:
         """Learn from batch number `step`. Gives the mean of each loss over all processes."""
         slots = self.team.slots(self.stage.batch)

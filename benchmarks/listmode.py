@@ -65,10 +65,14 @@ def run(command: list[str], folder: Path, env: dict[str, str] | None = None) -> 
 
 
 def time_stir(prefix: Path, folder: Path) -> float:
-    """STIR histograms the kept events. Its own template has five segments, so writing them costs little."""
+    """STIR's time for the whole scan, which would take minutes, from its time for the first 1% and the first 5%.
+
+    It histograms the kept events. Its own template has five segments, so writing them costs little.
+    """
+    (folder / "part.l.hdr").write_text((folder / "scan.l.hdr").read_text().replace("scan.l", "part.l"))
     (folder / "thin.par").write_text(
         "lm_to_projdata Parameters :=\n"
-        "input file := scan.l.hdr\n"
+        "input file := part.l.hdr\n"
         "output filename prefix := out/stir\n"
         f"template_projdata := {prefix / STIR_SAMPLE}\n"
         "seed := 1\n"
@@ -76,7 +80,12 @@ def time_stir(prefix: Path, folder: Path) -> float:
         "End :=\n"
     )
     env = os.environ | {"STIR_CONFIG_DIR": str(next(prefix.glob("share/STIR-*/config")))}
-    return run([str(prefix / "bin/lm_to_projdata_with_random_rejection"), "thin.par"], folder, env)[0]
+    seconds = {}
+    for percent in (1, 5):
+        with (folder / "scan.l").open("rb") as scan:
+            (folder / "part.l").write_bytes(scan.read((folder / "scan.l").stat().st_size * percent // 400 * 4))
+        seconds[percent] = run([str(prefix / "bin/lm_to_projdata_with_random_rejection"), "thin.par"], folder, env)[0]
+    return seconds[1] + (seconds[5] - seconds[1]) * 99 / 4
 
 
 def main() -> None:
@@ -105,7 +114,10 @@ def main() -> None:
         rounds = [{name: run(command, folder) for name, command in commands.items()} for _ in range(REPEATS)]
         stir_s = time_stir(options.stir.absolute(), folder) if options.stir else None
     best_s = {name: min(each[name][0] for each in rounds) for name in commands}
-    print(f"{options.gigabytes:g} GB, best of {REPEATS}" + (f"; STIR took {stir_s:.1f} s" if stir_s else ""))
+    print(
+        f"{options.gigabytes:g} GB, best of {REPEATS}"
+        + (f"; STIR needs {stir_s:.0f} s, extrapolated from 5% of the scan" if stir_s else "")
+    )
     print(f"{'':30}{'seconds':>9}{'/ cp':>7}{'STIR /':>8}{'MB':>6}")
     for name, seconds in best_s.items():
         faster = f"{stir_s / seconds:.1f}" if stir_s else "-"

@@ -1,0 +1,1 @@
+"""Run one command over many studies, on this machine or on Slurm."""

@@ -44,7 +44,12 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that staged outputs are cleared away
     try:
         app()
+    except SystemExit as stop:
+        if stop.code == 130:
+            print("mdpet: Interrupted. Nothing unfinished was kept.", file=sys.stderr)
+        raise
     except InputError as error:
         sys.exit(f"mdpet: {error}")
     except OSError as error:
-        sys.exit(f"mdpet: {error.filename}: {error.strerror}." if error.filename else f"mdpet: {error}.")
+        place = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"mdpet: {place}{error.strerror or error}.")

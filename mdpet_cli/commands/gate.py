@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -67,6 +68,8 @@ def command(
       mdpet gate scan.l.hdr --trace breathing.daf -o gates
       mdpet gate scan.ptd --by amplitude --gates 8 --keep 1.5% -o gates
     """
+    # Gating's matrices are small. More BLAS threads only spin, and take a core from the thread that reads the scan.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from mdpet_cli.breathing.readers import Columns, read_trace
     from mdpet_cli.breathing.schemes import Scheme
     from mdpet_cli.listmode.gating import gate

@@ -12,6 +12,7 @@ from pathlib import Path
 from time import perf_counter
 from timeit import repeat
 
+import elastix
 import numpy as np
 from paper_tables_rivals import train_rivals
 from paper_tables_studies import REFERENCE_GATE, held_out_studies
@@ -95,7 +96,7 @@ class Scores:
             motion(name, found.motion, found.seconds["motion"])
             image(name, found.denoised)
             image(f"{name.removesuffix('+UNet')}, not denoised", found.average)
-        field, seconds = elastix_fields(study, fields_file)
+        field, seconds = elastix_fields(study, fields_file, timed="elastix" not in self.motion)
         motion("elastix", field, seconds)
         aligned = GatedStudy(np.stack([warp_volume(study.volume(g), field, g).values for g in range(6)]), study.grid)
         image("elastix, not denoised", aligned.mean())
@@ -117,7 +118,7 @@ class Scores:
             for name, published in rows.items():
                 *errors, mm, _ = np.mean(self.motion[name], 0)
                 beside = [f" [{x:.4f}]" for x in (*published, np.mean(published))] if published else [""] * 6
-                ratio = np.median(self.motion[name], 0)[-1] / np.median(self.motion["default"], 0)[-1]
+                ratio = np.nanmedian(self.motion[name], 0)[-1] / np.nanmedian(self.motion["default"], 0)[-1]
                 cells = (f"{error:.4f}{other}" for error, other in zip(errors, beside, strict=True))
                 line(name.removesuffix("+UNet"), *cells, f"{mm:.2f}", f"{ratio:.1f}" if ratio else "")
         for title, rows in IMAGES.items():
@@ -134,17 +135,17 @@ class Scores:
             print(f"{name}: motion NMAE cut by {cut:.1%} [29%]; PSNR gain {gain:.1f} dB [6.4 dB]")
 
 
-def elastix_fields(study: GatedStudy, path: Path) -> tuple[MotionField, float]:
-    if not path.exists():
-        import elastix
-
-        elastix.parameters()
-        start = perf_counter()
-        vectors = elastix.register(study, REFERENCE_GATE).vectors_mm
-        with staged_file(path) as scratch:
-            np.savez(scratch, vectors=vectors, seconds=perf_counter() - start)
-    with np.load(path) as stored:
-        return MotionField(stored["vectors"], study.grid, REFERENCE_GATE), float(stored["seconds"])
+def elastix_fields(study: GatedStudy, path: Path, timed: bool) -> tuple[MotionField, float]:
+    """The fields, and the seconds they took, which are NaN if they were kept from an earlier run."""
+    if path.exists() and not timed:
+        return MotionField(np.load(path), study.grid, REFERENCE_GATE), np.nan
+    elastix.parameters()
+    start = perf_counter()
+    field = elastix.register(study, REFERENCE_GATE)
+    seconds = perf_counter() - start
+    with staged_file(path, force=True) as scratch:
+        np.save(scratch, field.vectors_mm)
+    return field, seconds
 
 
 def compare_speed(simulated: SimulatedStudy, device: str) -> None:
@@ -175,6 +176,6 @@ if __name__ == "__main__":
         models = {"paper": "paper", "default": "default"} | train_rivals(arguments.work, arguments.steps, processor)
     scores = Scores()
     for number, simulated in enumerate(studies):
-        scores.add(simulated, models, arguments.work / f"elastix-{number}.npz", str(processor))
+        scores.add(simulated, models, arguments.work / f"elastix-{number}.npy", str(processor))
     scores.show()
     compare_speed(studies[0], str(processor))

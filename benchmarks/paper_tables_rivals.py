@@ -26,7 +26,7 @@ class Pairwise(nn.Module):
         super().__init__()
         self.network = VxmPairwise(3, 1, 1, nb_features=(16, 32, 32, 32), activations="leaky_relu", integration_steps=0)
 
-    def forward(self, gates: Tensor, reference: Tensor) -> Registration:
+    def forward(self, gates: Tensor, reference: Tensor, coarse: bool = False) -> Registration:
         k, j, i = gates.shape[2:]
         rows, others = source_gates(reference, gates.shape[1])
         padded = pad_to_multiple(compress(gates), 16)
@@ -51,9 +51,9 @@ def train_rivals(folder: Path, steps: int, device: torch.device) -> dict[str, Pa
     """The weights of each rival. Those that differ in the last stage alone share the first two."""
     recipe = read_recipe(shipped_recipe("paper", simulated=True))
     studies = simulated_studies(recipe.cohort, recipe.seed, device)
-    motion = Stage("motion", steps, 2e-3, (32, 32, 32), warmup_steps=10, rotation_deg=30)
+    motion = Stage("motion", steps, 2e-3, (32, 32, 32), warmup_steps=10, rotation_deg=30, coarse=True)
     denoiser = replace(motion, part="denoiser", steps=max(steps // 2, 1), learning_rate=1e-3, seed=1)
-    last = replace(motion, steps=max(steps // 10, 1), learning_rate=1e-4, seed=2, warmup_steps=0)
+    last = replace(motion, steps=max(steps // 20, 1), learning_rate=1e-4, seed=2, warmup_steps=0, coarse=False)
 
     def trained(name: str, start: PaperModel | Path, stages: list[Stage]) -> Path:
         if not (path := folder / f"{name}-{steps}.safetensors").exists():

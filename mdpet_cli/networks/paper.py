@@ -99,8 +99,11 @@ class TSPNet(nn.Module):
         self.lstm = BiConvLSTM(16, 16, input_size=3) if lstm else None
         self.velocity = Head(32 if lstm else 16, 3, gain=0.5)
 
-    def forward(self, gates: Tensor, reference: Tensor) -> Registration:
-        """`gates` is `(batch, gates, k, j, i)`, and `reference` is `(batch,)`."""
+    def forward(self, gates: Tensor, reference: Tensor, coarse: bool = False) -> Registration:
+        """`gates` is `(batch, gates, k, j, i)`, and `reference` is `(batch,)`.
+
+        `coarse` runs the last layers at half resolution. They compute nearly the same there, so training can start so.
+        """
         gates = compress(gates)
         batch, n_gates = gates.shape[:2]
         rows, others = source_gates(reference, n_gates)
@@ -109,11 +112,12 @@ class TSPNet(nn.Module):
             fixed, fixed_guess = self.reference(gates[rows, reference[:, None]])
             fixed = [level.repeat_interleave(n_gates - 1, 0) for level in fixed]
             pairs = [channels_last(torch.cat([a - b, b], 1)) for a, b in zip(moving, fixed, strict=True)]
-            x = self.refine(doubled(_decode(self.fuse, pairs)[-1], gates.shape[2:]))
+            x = _decode(self.fuse, pairs)[-1]
+            x = self.refine(x if coarse else doubled(x, gates.shape[2:]))
             if self.lstm:
                 x = channels_last(self.lstm(x.unflatten(0, others.shape)).flatten(0, 1))
-            velocity = self.velocity(x)
-        shifts = integrate(halve(velocity.float().contiguous()) / 2).unflatten(0, others.shape)
+            velocity = self.velocity(x).float().contiguous()
+        shifts = integrate((velocity if coarse else halve(velocity)) / 2).unflatten(0, others.shape)
         fields = shifts.new_zeros(batch, n_gates, *shifts.shape[2:]).index_put((rows, others), shifts * 2 * VOXEL_MM)
         guesses = fixed_guess.expand_as(gates).index_put((rows, others), moving_guess[:, 0].unflatten(0, others.shape))
         return Registration(fields, guesses)

@@ -25,8 +25,9 @@ class CroppedBatches:
 
     def batch(self, step: int, slots: Sequence[int]) -> Batch:
         epoch, place = divmod(step * self.stage.batch, len(self.gate_counts))
-        order = np.roll(np.random.default_rng([self.stage.seed, epoch]).permutation(len(self.gate_counts)), -place)
-        alike = [int(index) for index in order if self.gate_counts[index] == self.gate_counts[order[0]]]
+        shuffled = np.random.default_rng([self.stage.seed, epoch]).permutation(len(self.gate_counts))
+        order = np.roll(shuffled, -place).tolist()
+        alike = [index for index in order if self.gate_counts[index] == self.gate_counts[order[0]]]
         crops = [
             crop(
                 self.study(alike[slot % len(alike)]),

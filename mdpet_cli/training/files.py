@@ -3,7 +3,7 @@
 import hashlib
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +36,7 @@ class StudyFile:
         if study.n_gates < 2:
             raise InputError(f"{path} has a single gate, but training needs 2 or more.")
         if reference_gate is None:
-            motion = correct_study(study, denoise=False, device=device).motion
+            motion = correct_study(replace(study, gates=study.high_dose), denoise=False, device=device).motion
             assert motion is not None
             reference_gate = motion.reference_gate
         elif reference_gate > study.n_gates:
@@ -53,12 +53,12 @@ def as_studies(files: Sequence[StudyFile], scratch: Path, device: torch.device) 
     """Prepared studies lie in nameless files in `scratch`, mapped into memory, so a cohort may be larger than it."""
 
     def keep(tensor: Tensor) -> Tensor:
-        values = tensor.cpu().numpy()
-        if values.ndim < 5:
-            return torch.from_numpy(values)
-        with tempfile.TemporaryFile(dir=scratch) as file:
-            values.tofile(file)
-            return torch.from_numpy(np.memmap(file, values.dtype, "c", shape=values.shape))
+        if tensor.ndim < 5:
+            return tensor.cpu()
+        with tempfile.NamedTemporaryFile(dir=scratch, prefix=".mdpet-") as file:  # the mapping outlives the file's name
+            file.write(tensor.cpu().contiguous().numpy().data)
+            file.flush()
+            return torch.from_file(file.name, False, tensor.numel(), dtype=tensor.dtype).view(tensor.shape)
 
     return Studies(lambda index: as_batch(files[index].read(), device), [file.n_gates for file in files], keep)
 

@@ -8,7 +8,7 @@ from mdpet_cli.imaging.sampling import pull, sample_cubic
 from mdpet_cli.motion.evidence import VOXEL_MM
 from mdpet_cli.networks.paper import Discriminator, PaperModel, compress
 from mdpet_cli.training.batch import Batch
-from mdpet_cli.training.recipe import LossWeights
+from mdpet_cli.training.recipe import LossWeights, Stage
 
 
 def _sum_over_gates(squares: Tensor) -> Tensor:
@@ -64,20 +64,20 @@ def generator_loss(critic: Discriminator, denoised: Tensor) -> Tensor:
 
 
 def paper_losses(
-    model: PaperModel, critic: Discriminator | None, batch: Batch, parts: tuple[str, ...], weights: LossWeights
+    model: PaperModel, critic: Discriminator | None, batch: Batch, stage: Stage, weights: LossWeights
 ) -> dict[str, Tensor]:
-    """Eq. 15 and its terms. Unless `parts` includes the motion, the batch's one gate is the aligned mean already."""
+    """Eq. 15 and its terms. Unless the stage trains the motion, the batch's one gate is the aligned mean already."""
     terms, average = {}, batch.gates
-    if "motion" in parts:
+    if "motion" in stage.parts:
         assert batch.high_dose is not None
-        high_dose, found = compress(batch.high_dose), model.motion(batch.gates, batch.reference)
+        high_dose, found = compress(batch.high_dose), model.motion(batch.gates, batch.reference, stage.coarse)
         if found.guesses is not None:
             terms["pyramid"] = pyramid_loss(found.guesses, high_dose, batch.reference)
         similarity = similarity_loss(high_dose, found.fields, batch.reference)
         terms["registration"] = similarity + weights.smoothness * smoothness_loss(found.fields)  # Eq. 7
-        if "denoiser" in parts:
+        if "denoiser" in stage.parts:
             average = aligned_mean(batch.gates, found.fields, batch.weights)
-    if "denoiser" in parts:
+    if "denoiser" in stage.parts:
         denoised = model.denoiser(average)
         terms["denoising"] = (denoised - batch.target).square().mean()  # Eq. 12 and 13
         if critic:

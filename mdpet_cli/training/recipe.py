@@ -39,6 +39,7 @@ class Stage:
     zoom: float = _within(1.0, 1, 2)
     # The paper's model
     adversarial: bool = False
+    coarse: bool = False
     # The default model, and its stream of simulations
     passes: int | None = _within(None, 1, 16)
     gate_counts: tuple[int, ...] = (6,)
@@ -113,9 +114,11 @@ class Recipe:
             if any(stage.passes for stage in self.stages):
                 raise ValueError('passes is for model = "default"')
         elif (
-            not self.lstm or self.losses != LossWeights() or any(s.adversarial or s.part == "both" for s in self.stages)
+            not self.lstm
+            or self.losses != LossWeights()
+            or any(s.adversarial or s.coarse or s.part == "both" for s in self.stages)
         ):
-            raise ValueError('lstm, [losses], adversarial and part = "both" are for model = "paper"')
+            raise ValueError('lstm, [losses], adversarial, coarse and part = "both" are for model = "paper"')
         elif any(stage.part == "denoiser" and (stage.rotation_deg or stage.zoom > 1) for stage in self.stages):
             raise ValueError("the default denoiser learns the noise of the scanner's own voxels: no rotation or zoom")
 

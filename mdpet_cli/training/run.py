@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from mdpet_cli.errors import InputError
 from mdpet_cli.networks.model import Model
 from mdpet_cli.networks.weights import ARCHITECTURES, Loaded, save_weights
 from mdpet_cli.outputs import staged_file
@@ -67,9 +68,12 @@ class Run:
         for number in range(saved["stage"] if saved else 1, len(self.recipe.stages) + 1):
             try:
                 self._train_stage(model, number, saved)
-            except DivergedError as error:
+            except (DivergedError, torch.linalg.LinAlgError) as error:  # NaN can stop the default network half-way
+                what = f"{error} of" if isinstance(error, DivergedError) else "The network's values became NaN in"
                 kept = f"The last good weights are in {self.folder / LAST}" if self.history else "Nothing was saved"
-                raise DivergedError(f"{error} of stage {number}. {kept}. Try a lower learning_rate.") from error
+                raise DivergedError(f"{what} stage {number}. {kept}. Try a lower learning_rate.") from error
+            except torch.OutOfMemoryError as error:
+                raise InputError(f"The GPU ran out of memory in stage {number}. Lower its shape or batch.") from error
             saved = None
             model.half().float()  # the next stage starts from the weights as they are stored
         if self.team.leads:

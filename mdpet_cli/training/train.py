@@ -129,7 +129,8 @@ def _study_runs(
 
 def _summarise(runs: list[Run], output: Path, progress: Progress) -> Row:
     """Scores on the held-out studies. Folds are scored by their last weights, as the best were picked on these."""
-    first, rows = runs[0], []
+    first = runs[0]
+    rows: list[Row] = []
     chosen = BEST if first.validation and len(runs) == 1 else LAST
     for fold, run in enumerate(runs, 1):
         progress("Scoring", (fold - 1) / len(runs))

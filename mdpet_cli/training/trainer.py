@@ -42,7 +42,7 @@ class Objective(nn.Module):
     def forward(self, batch: Batch, step: int, slots: range) -> dict[str, Tensor]:
         model, stage = self.model, self.stage
         if isinstance(model, PaperModel):
-            return paper_losses(model, self.critic, batch, stage.parts, self.weights)
+            return paper_losses(model, self.critic, batch, stage, self.weights)
         assert isinstance(model, DefaultModel)
         if stage.part == "denoiser":
             draws = [Draws([stage.seed, step, slot, 4], batch.gates.device) for slot in slots]

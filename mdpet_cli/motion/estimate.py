@@ -4,13 +4,14 @@ import torch
 from torch import Tensor
 
 from mdpet_cli.imaging.field import MotionField
-from mdpet_cli.imaging.filters import blur
+from mdpet_cli.imaging.filters import blur, halve, resize
 from mdpet_cli.imaging.grid import Grid
-from mdpet_cli.imaging.sampling import jacobian, regrid
+from mdpet_cli.imaging.sampling import jacobian, regrid, sample
 from mdpet_cli.motion.evidence import VOXEL_MM
 from mdpet_cli.networks.model import Model
 
 MIN_JACOBIAN = 0.2
+MIN_SUPPORT = 0.03
 
 
 def estimate_motion(gates: Tensor, grid: Grid, model: Model, reference_gate: int | None) -> MotionField:
@@ -22,8 +23,21 @@ def estimate_motion(gates: Tensor, grid: Grid, model: Model, reference_gate: int
     fields = fields[0]
     field_grid = working if fields.shape[2:] == working.shape else working.halved()
     if model.safeguarded:
-        fields = unfold(fields, field_grid.spacing_mm[0])
+        is_real = support(gates, fields) > MIN_SUPPORT
+        fields = unfold(fields, field_grid.spacing_mm[0]) if is_real else torch.zeros_like(fields)
     return MotionField(fields.cpu().numpy(), field_grid, int(chosen) + 1)
+
+
+def support(gates: Tensor, fields_mm: Tensor) -> float:
+    """By what share the gates `(n_gates, 1, ...)` of 4 mm disagree more under the opposite motion than under this one.
+
+    Gates that were not moved at all would be an unfair rival, because any interpolation smooths away some noise.
+    """
+    cells = halve(blur(gates, 1.0))
+    shifts = resize(fields_mm - fields_mm.mean(0), cells.shape[2:]) / (2 * VOXEL_MM)
+    forward, backward = (sample(cells, sign * shifts).var(0) for sign in (1, -1))
+    noise = blur(forward, 3.0) + 1e-4
+    return float(((backward - forward) / noise).sum() / ((forward / noise).sum() + 1))
 
 
 def unfold(fields_mm: Tensor, voxel_mm: float) -> Tensor:

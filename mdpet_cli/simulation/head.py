@@ -1,7 +1,7 @@
 """Random heads with a T1 image, a low-count PET and its truth, for choosing and checking MRI-guided denoising.
 
-The PET is drawn as Poisson counts and reconstructed slice by slice with OSEM. Uptake follows tissue only in part: it also
-varies from region to region in ways that the T1 does not show.
+The PET is drawn as Poisson counts and reconstructed slice by slice with OSEM. Uptake follows tissue only in part: it
+also varies from region to region in ways that the T1 does not show.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from scipy import ndimage, sparse
 from mdpet_cli.imaging.filters import FWHM_PER_SIGMA
 from mdpet_cli.imaging.grid import Grid
 from mdpet_cli.imaging.images import Volume
+from mdpet_cli.imaging.metrics import psnr
 
 AIR, FAT, MUSCLE, BONE, FLUID, GREY, WHITE, NUCLEI = range(8)
 _T1 = (0.0, 1.35, 0.58, 0.12, 0.28, 0.7, 1.0, 0.78)
@@ -24,6 +25,17 @@ TRACERS = {
 }
 """Uptake of each tissue, relative to white matter. They imitate FDG, VAT and a negative amyloid scan."""
 _EXTENT_MM = np.array([144, 208, 176])
+
+
+@dataclass(frozen=True)
+class Score:
+    psnr: float
+    bias: float
+    """Of the brain's total."""
+    contrast_kept: list[float]
+    """In each lesion of the PET alone."""
+    false_change: list[float]
+    """In each lesion of the T1 alone."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +50,18 @@ class Head:
     brain: np.ndarray
     lesions: np.ndarray
     """1 and 2 are hot and 3 is cold, in the PET alone. 4 and 5 are in the T1 alone."""
+
+    def psnr(self, image: np.ndarray) -> float:
+        """Within the brain, against the brightest voxel there."""
+        return psnr(image[self.brain], self.clean[self.brain])
+
+    def score(self, image: np.ndarray) -> Score:
+        found, true, plain = (
+            ndimage.mean(values, self.lesions, range(1, 6)) for values in (image, self.clean, self.without_lesions)
+        )
+        bias = float(image[self.brain].sum() / self.clean[self.brain].sum() - 1)
+        kept = (found - plain)[:3] / (true - plain)[:3]
+        return Score(self.psnr(image), bias, kept.tolist(), (found / true - 1)[3:].tolist())
 
 
 def simulate_head(
@@ -63,7 +87,9 @@ def simulate_head(
 
     def field(scale_mm: float) -> np.ndarray:
         """Smooth noise of unit variance."""
-        coarse = ndimage.gaussian_filter(rng.standard_normal(np.ceil(2 * _EXTENT_MM / scale_mm).astype(int)), 1.0)
+        coarse = ndimage.gaussian_filter(
+            rng.standard_normal(np.ceil(2 * _EXTENT_MM / scale_mm).astype(int).tolist()), 1.0
+        )
         for axis, n in enumerate(2 * shape):
             stretch = ndimage.zoom(np.eye(coarse.shape[axis]), (n / coarse.shape[axis], 1), mode="nearest")
             coarse = np.moveaxis(np.tensordot(stretch.astype("f4"), coarse.astype("f4"), (1, axis)), 0, axis)
@@ -89,7 +115,7 @@ def simulate_head(
     plain = np.array(TRACERS[tracer], "f4")[tissue] * np.exp(variation * (0.9 * field(40) + 0.44 * field(12)))
     activity, lesions = plain.copy(), np.zeros(tissue.shape, np.uint8)
     room = ndimage.distance_transform_edt(tissue[::2, ::2, ::2] == WHITE) * voxel_mm
-    free = np.ones(shape, bool)
+    free = np.ones_like(room, bool)
     for label, radius in (4, 6.0), (5, 4.5), (1, 4.0), (2, 6.0), (3, 10.0):
         allowed = (tissue == GREY)[::2, ::2, ::2] & (depth[::2, ::2, ::2] > 9) if label in (2, 3) else room > radius
         places = np.argwhere(allowed & free)
@@ -126,7 +152,7 @@ def simulate_head(
         clean,
         without,
         halve(depth > 0) > 0.5,
-        sum((label * (halve(lesions == label) >= 0.5) for label in range(1, 6)), np.zeros(shape, int)),
+        sum((label * (halve(lesions == label) >= 0.5) for label in range(1, 6)), np.zeros_like(room, int)),
     )
 
 

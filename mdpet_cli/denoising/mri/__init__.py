@@ -12,7 +12,7 @@ from torch import Tensor
 from mdpet_cli.correction import Correction
 from mdpet_cli.denoising.mri import paper
 from mdpet_cli.denoising.mri.alignment import describe_motion, find_motion
-from mdpet_cli.denoising.mri.default import denoise_guided
+from mdpet_cli.denoising.mri.default import FITTING, denoise_guided
 from mdpet_cli.denoising.mri.subject import Mri, Pet, covered_part
 from mdpet_cli.devices import choose_device, flushed_denormals
 from mdpet_cli.errors import InputError
@@ -67,7 +67,7 @@ def denoise_with_mri(
     if method == "default":
         guided = denoise_guided(pet, anatomy, mask, iterations, seed, progress)
         image, motion = guided.image, guided.motion @ motion
-        facts |= {"iterations": guided.steps}
+        facts |= guided.facts
     else:
         steps = iterations or paper.STEPS
         fit = paper.fit_unet(pet, anatomy, mask, 0 if regions else paper.SSIM_WEIGHT, seed)
@@ -81,5 +81,5 @@ def denoise_with_mri(
 
 def _reporting(images: Iterator[Tensor], steps: int, progress: Progress) -> Iterator[Tensor]:
     for step, image in zip(range(1, steps + 1), images, strict=False):
-        progress("Fitting to the PET", step / steps)
+        progress(FITTING, step / steps)
         yield image

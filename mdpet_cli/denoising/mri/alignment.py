@@ -22,7 +22,7 @@ def find_motion(pet: Pet, mri: Mri) -> np.ndarray:
     import SimpleITK as sitk
 
     def image(values: Tensor, grid: Grid, spacing_mm: float) -> sitk.Image:
-        """On an axial grid, with air all round: the overlap then stays the same wherever the search goes."""
+        """Resampled to an axial grid of cubic voxels."""
         target = grid.covering(spacing_mm)
         made = sitk.GetImageFromArray(regrid(values, grid, target).cpu().numpy())
         made.SetSpacing([spacing_mm] * 3)
@@ -57,13 +57,15 @@ def find_motion(pet: Pet, mri: Mri) -> np.ndarray:
     return np.linalg.inv(rigid(np.reshape(best.GetMatrix(), (3, 3)), np.array(best.GetTranslation()), centre))
 
 
-def remaining_motion(pet: Pet, predicted: Tensor, weights: Tensor) -> np.ndarray:
+def remaining_motion(pet: Pet, predicted: Tensor, mask: Tensor) -> np.ndarray:
     """The small motion that best fits the PET predicted from the MRI to the measured one, by Gauss-Newton steps.
 
     Two images of one contrast align far more precisely than mutual information aligns a noisy PET with an MRI.
     """
     centre, motion = centre_of_mass(pet.values, pet.grid), np.eye(4)
-    index = weights.nonzero()
+    misfit = blur_mm(pet.values - predicted, 4.0, pet.grid) / (predicted + 0.3)
+    weights = 1 / (predicted + 0.3) ** 2 / (1 + (misfit / 0.15) ** 2)  # a hot striatum or a lesion must not steer it
+    index = (blur_mm(mask.float(), 3.0, pet.grid) > 0.95).nonzero()
     index = index[:: len(index) // 1_000_000 + 1]
     arms = pet.values.new_tensor(pet.grid.to_world(index.cpu().numpy()) - centre)
     at = tuple(index.T)

@@ -1,4 +1,4 @@
-"""What the default network is told about each PET voxel: which MRI intensities lie in and around it, and where it is."""
+"""What the network is told about each PET voxel: which MRI intensities lie in and around it, and where it is."""
 
 from __future__ import annotations
 
@@ -7,33 +7,28 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy import ndimage
 from torch import Tensor
 
+from mdpet_cli.denoising.mri.islands import find_islands
 from mdpet_cli.denoising.mri.subject import Mri, blur_mm
 from mdpet_cli.imaging.grid import Grid
+from mdpet_cli.imaging.regions import ball
 from mdpet_cli.imaging.sampling import regrid
 
 N_CLASSES = 16
 SCALES_MM = (1.6, 3.5, 9.0)
-"""Standard deviations. The network mixes the first two into the scanner's resolution; the last tells brain from scalp."""
-_ISLAND_ML = 0.05, 2.2
-_ISLAND_CONTRAST = 0.08
-_ISLAND_EVEN = 0.2
+"""Standard deviations. The network mixes the first two into the scanner's blur; the last tells brain from scalp."""
 
 
 @dataclass(frozen=True, eq=False)
 class Anatomy:
     shares: Tensor
     """`(N_CLASSES, k, j, i)`: how much of each voxel the MRI shows at each intensity."""
-    islands: Tensor
-    """Where a small, isolated spot of the MRI was filled in with its surroundings."""
     grid: Grid
 
     @classmethod
     def of(cls, mri: Mri, grid: Grid) -> Anatomy:
-        shares = _class_shares(mri, grid)
-        return cls(shares, _fill_islands(shares, grid), grid)
+        return cls(_class_shares(mri, grid), grid)
 
     def features(self, mask: Tensor) -> Tensor:
         """The shares at every scale, with one row for each voxel of `mask`."""
@@ -58,32 +53,24 @@ def _class_shares(mri: Mri, grid: Grid) -> Tensor:
     return shares.div_(float(np.prod(parts)))
 
 
-def _fill_islands(shares: Tensor, grid: Grid) -> Tensor:
-    """Hide the MRI's lesions from the network, which would give them the uptake of the tissue that they resemble.
+def fill_islands(anatomy: Anatomy, values: Tensor, predicted: Tensor, noise: Tensor) -> int:
+    """Replace the islands with the tissue around them, in place, unless the PET's `values` show them as `predicted`.
 
-    An island is a small patch, darker or brighter than the even tissue all round it. If the PET shows it as well, it
-    comes back as a spot.
+    `noise` is the standard deviation of a mean over 1 ml. Returns how many were filled.
     """
-    image = torch.tensordot(torch.linspace(0, 1, N_CLASSES, device=shares.device), shares, 1).cpu().numpy()
-    islands = np.zeros(grid.shape, bool)
-    step = max(grid.spacing_mm)
-    margins = [int(3.2 * step / own) + 1 for own in grid.spacing_mm]
-    for sign, level in itertools.product((1, -1), np.linspace(0.95, 0.15, 17)):
-        labels, _ = ndimage.label(image < level if sign == 1 else image > 1.1 - level)
-        volumes_ml = np.bincount(labels.ravel())[1:] * grid.voxel_ml
-        boxes = ndimage.find_objects(labels)
-        for n in np.flatnonzero((volumes_ml >= _ISLAND_ML[0]) & (volumes_ml <= _ISLAND_ML[1])):
-            box = tuple(slice(max(s.start - m, 0), s.stop + m) for s, m in zip(boxes[n], margins, strict=True))
-            core = labels[box] == n + 1
-            if islands[box][core].any():
-                continue
-            distance = ndimage.distance_transform_edt(~core, grid.spacing_mm) / step
-            spot, shell = distance <= 1.05, (distance > 1.05) & (distance <= 2.3)
-            low, around, high = np.quantile(image[box][shell], [0.25, 0.5, 0.75]) if shell.any() else (0, 0, 1)
-            contrast = sign * (around - np.quantile(image[box][core], 0.5 - sign / 4))
-            if contrast > _ISLAND_CONTRAST and around > 0.3 and high - low < 2 * _ISLAND_EVEN * contrast:
-                patch = shares[:, *box]
-                typical = shell & (np.abs(image[box] - around) < contrast / 3)
-                patch[:, torch.from_numpy(spot)] = patch[:, torch.from_numpy(typical)].mean(1, keepdim=True)
-                islands[box] |= spot
-    return torch.from_numpy(islands).to(shares.device)
+    shares, grid, n_filled = anatomy.shares, anatomy.grid, 0
+    image = torch.tensordot(torch.linspace(0, 1, N_CLASSES, device=shares.device), shares, 1)
+    for island in find_islands(image, grid):
+        box, distance_mm = ball(grid, grid.to_world(island.centre_mm / grid.spacing_mm), island.radius_mm + 8)
+        beyond_mm = image.new_tensor(distance_mm) - island.radius_mm
+        alike = (image[box] - island.surroundings).abs() < min(abs(island.contrast) / 3, 0.06)
+        core, around = beyond_mm < 0, alike & (beyond_mm > 1) & (beyond_mm < 8)
+        if not (core.any() and around.any()):
+            continue
+        seen, expected = (x[box][core].mean() - x[box][around].mean() for x in (values, predicted))
+        if seen / expected > 0.6 and seen.abs() > 3 * noise[box][core].mean() / (core.sum() * grid.voxel_ml).sqrt():
+            continue
+        patch = shares[:, *box]
+        patch.lerp_(patch[:, around].mean(1).view(-1, 1, 1, 1).expand_as(patch), (2.2 - beyond_mm).clamp(0, 1))
+        n_filled += 1
+    return n_filled

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from mdpet_cli.denoising.mri.subject import blur_mm
-from mdpet_cli.imaging.filters import blur
+from mdpet_cli.imaging.filters import along_axes, blur, gaussian_matrix
 from mdpet_cli.imaging.grid import Grid
 
 _N_LEVELS = 10
@@ -22,7 +23,7 @@ class Noise:
     def __init__(self, residual: Tensor, predicted: Tensor, mask: Tensor, grid: Grid) -> None:
         self.predicted, self.mask, self.grid = predicted, mask, grid
         index = mask.flatten().nonzero()[:, 0]
-        self.samples = index[:: len(index) // 100_000 | 1]
+        self.samples = index[:: len(index) // 40_000 | 1]
         fine = (residual - blur(residual, 1.0)) * mask
         energy = (fine / self._by_uptake(fine, predicted)).square().clamp_max(100)
         slices = blur(energy.sum((1, 2), keepdim=True), 0.7) / (blur(mask.sum((1, 2), True).float(), 0.7) + 1e-6) + 1e-3
@@ -34,7 +35,9 @@ class Noise:
 
     def spread(self, filtered: Tensor, sigma_mm: float) -> Tensor:
         """The usual size, at each voxel, of the residual after a filter of about this width. Outliers do not count."""
-        pattern = blur_mm(self.pattern, sigma_mm / math.sqrt(2), self.grid).sqrt()
+        axes = zip(self.grid.shape, self.grid.spacing_mm, strict=True)
+        squares = [gaussian_matrix(n, max(round(sigma_mm / step, 2), 0.1), self.mask.device) ** 2 for n, step in axes]
+        pattern = along_axes(self.pattern, [m / m.sum(1).min() for m in squares]).sqrt()  # larger at the image's ends
         return pattern * self._by_uptake(filtered / pattern, blur_mm(self.predicted, sigma_mm, self.grid))
 
     def _by_uptake(self, image: Tensor, uptake: Tensor) -> Tensor:
@@ -46,7 +49,7 @@ class Noise:
         table = np.linspace(0, float(uptake.max()) + 1e-6, 4096)
         top = float(knots[-1]) + 1e-6
         curve = np.interp(table, knots.cpu().numpy(), spreads.cpu().numpy()) * np.sqrt(np.maximum(table / top, 1))
-        return image.new_tensor(curve)[(uptake / table[1]).round().long()]
+        return image.new_tensor(curve).take((uptake / table[1]).long())
 
     def noise_shares(self, residual: Tensor, sigmas_mm: tuple[float, ...]) -> list[float]:
         """For each band between two Gaussians: the most variance that noise can have there, over what is found.
@@ -72,10 +75,12 @@ class Noise:
 
         def covariance(a_mm: float, b_mm: float) -> float:
             axes = zip(spectra, self.grid.spacing_mm, strict=True)
-            return math.prod(np.mean(s * np.exp(-(a_mm**2 + b_mm**2) / 2 * (frequency / step) ** 2)) for s, step in axes)
+            return math.prod(
+                np.mean(s * np.exp(-(a_mm**2 + b_mm**2) / 2 * (frequency / step) ** 2)) for s, step in axes
+            )
 
         shares = []
-        for a, b in zip(sigmas_mm, sigmas_mm[1:], strict=False):
+        for a, b in pairwise(sigmas_mm):
             found = float((blur_mm(even, a, self.grid) - blur_mm(even, b, self.grid))[tissue].square().mean())
             shares.append(variance * (covariance(a, a) - 2 * covariance(a, b) + covariance(b, b)) / (found + 1e-20))
         return shares

@@ -23,6 +23,8 @@ SSIM_WEIGHT = 0.25
 _WINDOWS_MM = 1.0, 2.0, 4.0, 8.0
 _WIDTHS = 32, 48, 64
 _RATE = 2e-3
+_BRIGHTEST = 10.0
+"""The paper gives no units for its L2 term. These are about SUV for FDG; from 0 to 1, the MRI would take over."""
 
 
 def similarity_to(reference: Tensor, grid: Grid) -> Callable[[Tensor], Tensor]:
@@ -55,14 +57,14 @@ def fit_unet(pet: Pet, mri: Mri, mask: Tensor, ssim_weight: float, seed: int) ->
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         network = nn.Sequential(UNet(8, _WIDTHS, deep=False), Head(_WIDTHS[0], 8, size=1, gain=0.5))
-    network.to(mask.device, memory_format=torch.channels_last_3d)
+    network.to(mask.device).to(memory_format=torch.channels_last_3d)
     optimiser = torch.optim.Adam(network.parameters(), _RATE, betas=(0.9, 0.99), fused=True)
     k, j, i = pet.grid.shape
     while True:
         with mixed_precision(mask.device):
             output = network(folded)
         image = to_space(output.float())[0, 0, :k, :j, :i]
-        loss = (1 - ssim_weight) * (image - pet.values) ** 2
+        loss = (1 - ssim_weight) * ((image - pet.values) * (_BRIGHTEST / brightest)) ** 2
         if ssim_weight:
             loss = loss + ssim_weight * (1 - similarity(image / brightest))
         optimiser.zero_grad()

@@ -9,19 +9,22 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from mdpet_cli.denoising.mri.anatomy import Anatomy
 from mdpet_cli.denoising.mri.subject import Pet, blur_mm
 
-MAX_STEPS = 2000
+MAX_STEPS = 1400
 _WIDTH = 64
 _WAVES = 16
 _WAVE_MM = 20.0
 _BATCH = 2048
-_RATE = 0.01
+_ADAM: dict[str, Any] = {"lr": 0.01, "beta1": 0.9, "beta2": 0.99, "eps": 1e-8, "weight_decay": 0, "fused": True}
+_ADAM |= {"amsgrad": False, "maximize": False}
 _FLOOR = 0.3
 """Added to the uptake where it stands for the variance, since randoms and scatter make cold regions noisy too."""
 _BLOCK_MM = 12.0
@@ -34,7 +37,7 @@ class Prior:
     """One fit. Blocks of the PET, far wider than its noise's correlation, are held out to tell when to stop."""
 
     def __init__(self, pet: Pet, mask: Tensor, anatomy: Anatomy, seed: int) -> None:
-        self.pet, self.mask, self.steps = pet, mask, 0
+        self.mask, self.steps, self.smooth = mask, 0, blur_mm(pet.values, 3.0, pet.grid)
         self.random = torch.Generator().manual_seed(seed)  # on the CPU, so that every device draws the same
         device, index = mask.device, mask.nonzero()
         position_mm = index * pet.values.new_tensor(pet.grid.spacing_mm)
@@ -59,7 +62,8 @@ class Prior:
             layers = nn.Linear(self.inputs.shape[1], _WIDTH), nn.SiLU(), nn.Linear(_WIDTH, _WIDTH), nn.SiLU()
             self.network = nn.Sequential(*layers, nn.Linear(_WIDTH, 1), nn.Flatten(0)).to(device)
         self.average = copy.deepcopy(self.network).requires_grad_(False)
-        self.optimiser = torch.optim.Adam(self.network.parameters(), _RATE, betas=(0.9, 0.99), fused=True)
+        self.moments = [[torch.zeros_like(weight) for weight in self.network.parameters()] for _ in range(2)]
+        self.counts = [torch.zeros((), device=device) for _ in self.network.parameters()]
 
     def look_at(self, anatomy: Anatomy) -> None:
         """Go on with the same MRI in a better position."""
@@ -69,22 +73,18 @@ class Prior:
         for rows, inputs in zip(features.split(65536), self.inputs.split(65536), strict=True):
             inputs[:, : rows.shape[1]] = (rows - self.centre) @ self.whitening
 
-    def leave_out(self, spots: Tensor) -> None:
-        """Fit what remains of the PET without this image of spots."""
-        self.target = (self.pet.values - spots)[self.mask]
-
     def advance(self, steps: int) -> None:
         """Least squares weighted as for counts. The weights come from the prediction, so noise cannot bias them."""
         weights, averages = list(self.network.parameters()), list(self.average.parameters())
         draws = torch.randint(len(self.pool), (steps, _BATCH), generator=self.random).to(self.pool.device)
         for batch in self.pool[draws]:
             predicted = self.network(self.inputs.index_select(0, batch))
-            fixed = predicted.detach()
-            self.optimiser.zero_grad()
-            predicted.backward((fixed - self.target[batch]) / (fixed.clamp_min(0) + _FLOOR) / _BATCH)
-            self.optimiser.step()
+            loss = ((predicted - self.target[batch]) ** 2 / (predicted.detach().clamp_min(0) + _FLOOR)).mean()
+            gradients = list(torch.autograd.grad(loss, weights))
             self.steps += 1
             with torch.no_grad():
+                # The Adam class would import PyTorch's compiler, which takes nearly as long as this whole fit.
+                adam(weights, gradients, self.moments[0], self.moments[1], [], self.counts, **_ADAM)
                 for average, weight in zip(averages, weights, strict=True):
                     average.lerp_(weight, min(1, 5 / self.steps))
 
@@ -102,7 +102,7 @@ class Prior:
 
     def image(self) -> Tensor:
         """The prediction of the weights averaged along the fit. Outside the mask it is the smoothed PET."""
-        image = blur_mm(self.pet.values, 3.0, self.pet.grid).clone()
+        image = self.smooth.clone()
         image[self.mask] = self._predict(self.inputs)
         return image.clamp_min_(0)
 
@@ -112,7 +112,7 @@ class Prior:
 
 def _whitening(features: Tensor) -> tuple[Tensor, Tensor]:
     """The mean, and a matrix that evens out the features' variance in all but the weakest directions."""
-    rows = features[:: len(features) // 100_000 | 1].double()
+    rows = features[:: len(features) // 50_000 | 1].double()
     spread = rows.std(0) + 1e-3
     values, vectors = torch.linalg.eigh((rows / spread).T.cov())
     matrix = (vectors / (values.clamp_min(0) + 0.03).sqrt()) @ vectors.T / spread[:, None]

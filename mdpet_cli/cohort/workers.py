@@ -50,8 +50,10 @@ def run_locally(
             if tell:
                 tell(len(studies) - len(waiting) - len(busy))
     finally:
-        for worker in (*idle, *(worker for worker, _ in busy.values())):
+        for worker, _ in busy.values():
             worker.shutdown(kill_workers=True)
+        for worker in idle:
+            worker.shutdown()
 
 
 def _end_with_parent(parent: int) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import io
 import json
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from contextlib import chdir, redirect_stdout
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, get_args, get_type_hints
+from typing import Any, get_args
 
 import typer
 
@@ -51,7 +52,7 @@ def command_names() -> list[str]:
 def options_of_command(name: str) -> dict[str, Option]:
     """By each long flag, including those like `--no-denoise`."""
     command, options = _commands()[name], {}
-    hints = get_type_hints(command.callback)
+    hints = {each.name: each.annotation for each in inspect.signature(command.callback).parameters.values()}
     for each in command.params:
         for flags, opposites in ((each.opts, each.secondary_opts), (each.secondary_opts, each.opts)):
             for flag in (flag for flag in flags if flag.startswith("--")):

@@ -37,7 +37,7 @@ def clean(tmp_path):
     [
         'study,input,reference,denoise\n007,"Müller, A",4,no\nb,p2/gates,,\n',
         "sep=;\r\nStudy ID;Folder;Reference;Denoise\r\n007;Müller, A;4;FALSE\r\nb;p2\\gates;;\r\n;;;\r\n",
-        "Liver cohort, 2026\t\t\n\n\tID\t Input \t--reference\tNo denoise\tAge\n\t007\tMüller, A\t4\tx\t61\n\n\tb\tp2/gates/",
+        "Liver, 2026\t\n\n\tID\t Input \t--reference\tNo denoise\tAge\n\t007\tMüller, A\t4\tx\t61\n\n\tb\tp2/gates/",
         'reference, denoise, input, study\r4, N, "Müller, A", 007\r# later\r, , """p2/gates""", b\r',
     ],
 )

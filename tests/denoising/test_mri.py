@@ -150,11 +150,11 @@ def test_the_papers_loss_pulls_toward_the_mri(coarse):
     similarity = paper.similarity_to(mri.on(pet.grid), pet.grid)
 
     def fitted(weight):
-        return next(x for step, x in enumerate(paper.fit_unet(pet, mri, pet.body, weight, 0)) if step == 100)
+        return next(x for step, x in enumerate(paper.fit_unet(pet, mri, pet.body, weight, 0)) if step == 50)
 
     plain, pulled = fitted(0), fitted(paper.SSIM_WEIGHT)
     assert similarity(pulled / 4)[pet.body].mean() > similarity(plain / 4)[pet.body].mean()
-    assert (plain - pet.values)[pet.body].std() < 0.7 * pet.values[pet.body].std()
+    assert (plain - pet.values)[pet.body].std() < 0.6 * pet.values[pet.body].std()
 
 
 @pytest.mark.parametrize("sign", [1, -1])

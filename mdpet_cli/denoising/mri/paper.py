@@ -22,7 +22,7 @@ STEPS = 300
 SSIM_WEIGHT = 0.25
 _WINDOWS_MM = 1.0, 2.0, 4.0, 8.0
 _WIDTHS = 32, 48, 64
-_RATE = 2e-3
+_RATE = 5e-3
 _BRIGHTEST = 10.0
 """The paper gives no units for its L2 term. These are about SUV for FDG; from 0 to 1, the MRI would take over."""
 
@@ -44,6 +44,16 @@ def similarity_to(reference: Tensor, grid: Grid) -> Callable[[Tensor], Tensor]:
     return similarity
 
 
+def _normalised_unet() -> nn.Module:
+    """With batch normalisation after each convolution, without which the fit is slow and its level swings."""
+    unet = UNet(8, _WIDTHS, deep=False)
+    for block in list(unet.modules()):
+        if isinstance(block, nn.Sequential) and isinstance(block[0], nn.Conv3d):
+            block.insert(1, nn.BatchNorm3d(block[0].out_channels, track_running_stats=False))
+    last = nn.BatchNorm3d(_WIDTHS[0], affine=False, track_running_stats=False)
+    return nn.Sequential(unet, last, Head(_WIDTHS[0], 8, size=1, gain=0.5))
+
+
 def fit_unet(pet: Pet, mri: Mri, mask: Tensor, ssim_weight: float, seed: int) -> Iterator[Tensor]:
     """The output at each step of minimising `(1 - ssim_weight) L2 + ssim_weight (1 - SSIM)`, without end.
 
@@ -56,14 +66,14 @@ def fit_unet(pet: Pet, mri: Mri, mask: Tensor, ssim_weight: float, seed: int) ->
     folded = (folded - folded.mean()) / folded.std()
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
-        network = nn.Sequential(UNet(8, _WIDTHS, deep=False), Head(_WIDTHS[0], 8, size=1, gain=0.5))
+        network = _normalised_unet()
     network.to(mask.device).to(memory_format=torch.channels_last_3d)
     optimiser = torch.optim.Adam(network.parameters(), _RATE, betas=(0.9, 0.99), fused=True)
-    k, j, i = pet.grid.shape
+    (k, j, i), mean = pet.grid.shape, pet.values.mean()
     while True:
         with mixed_precision(mask.device):
             output = network(folded)
-        image = to_space(output.float())[0, 0, :k, :j, :i]
+        image = to_space(output.float())[0, 0, :k, :j, :i] + mean
         loss = (1 - ssim_weight) * ((image - pet.values) * (_BRIGHTEST / brightest)) ** 2
         if ssim_weight:
             loss = loss + ssim_weight * (1 - similarity(image / brightest))

@@ -75,7 +75,7 @@ class Prior:
 
     def advance(self, steps: int) -> None:
         """Least squares weighted as for counts. The weights come from the prediction, so noise cannot bias them."""
-        weights, averages = list(self.network.parameters()), list(self.average.parameters())
+        weights: list[Tensor] = list(self.network.parameters())
         draws = torch.randint(len(self.pool), (steps, _BATCH), generator=self.random).to(self.pool.device)
         for batch in self.pool[draws]:
             predicted = self.network(self.inputs.index_select(0, batch))
@@ -85,7 +85,7 @@ class Prior:
             with torch.no_grad():
                 # The Adam class would import PyTorch's compiler, which takes nearly as long as this whole fit.
                 adam(weights, gradients, self.moments[0], self.moments[1], [], self.counts, **_ADAM)
-                for average, weight in zip(averages, weights, strict=True):
+                for average, weight in zip(self.average.parameters(), weights, strict=True):
                     average.lerp_(weight, min(1, 5 / self.steps))
 
     def converge(self, limit: int, report: Callable[[float], None]) -> None:

@@ -105,7 +105,7 @@ def _pool(working: WorkingStudy, motion: MotionField | None) -> tuple[Pooled, to
     gates, halved = working.gates[:, None], working.grid.halved()
     if motion is None or not motion.vectors_mm.any():
         slabs = iter(gates.split(slab_depth(gates), 2))
-        smear = gates.new_zeros(1, 3, *halved.shape)
+        smear = gates.new_zeros(1, 6, *halved.shape)
         nearness = torch.ones_like(working.weights[None])
     else:
         vectors = as_tensor(motion.vectors_mm).to(gates.device)

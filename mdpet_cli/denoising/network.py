@@ -1,11 +1,13 @@
 """The default denoiser. It works in units of the image's own noise, so a clean image is left alone."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
 from mdpet_cli.denoising.noise import Hints
+from mdpet_cli.denoising.uptake import restore_uptake
 from mdpet_cli.devices import mixed_precision
 from mdpet_cli.imaging.filters import blur, halve, resize
 from mdpet_cli.networks.blocks import Head, UNet, squashed, to_channels, to_space
@@ -25,13 +27,19 @@ class Denoiser(nn.Module):
         self.gauge, self.gauge_head = UNet(24, (24, 32, 48), deep=False), Head(24, 3, 1, 0.5)
 
     def forward(self, image: Tensor, hints: Hints, emphasis: Tensor | None = None) -> Tensor:
-        """`emphasis` is `(batch,)`, for training."""
+        """`emphasis` is `(batch,)`, for training. Outside training, one image at a time, uptake is then restored."""
+        if hints.sigma is None:
+            hints = replace(hints, sigma=self.estimate_sigma(image, hints.spacing_mm))
+        denoised = self._predict(image, hints, emphasis)
+        return denoised if self.training else restore_uptake(denoised, image, hints)
+
+    def _predict(self, image: Tensor, hints: Hints, emphasis: Tensor | None) -> Tensor:
+        assert hints.sigma is not None
         spacing_mm, n_gates, focus = hints.spacing_mm, hints.n_gates, to_channels(hints.focus)
-        sigma = self.estimate_sigma(image, spacing_mm) if hints.sigma is None else hints.sigma
         near = blur(image, 1.0)
         detail, local = to_channels(image - near), halve(near)
         brightness = local.abs() + _FLOOR
-        per_voxel, per_block, coarse = (sigma + 1e-4 * brightness).chunk(3, 1)
+        per_voxel, per_block, coarse = (hints.sigma + 1e-4 * brightness).chunk(3, 1)
         far = blur(local, 1.2)
         emphasis = torch.full_like(n_gates, self.emphasis) if emphasis is None else emphasis
         facts = torch.stack([emphasis * 2 - 1, 2 / n_gates - 0.5, (n_gates == 1).float(), torch.ones_like(n_gates)], 1)
@@ -45,7 +53,7 @@ class Denoiser(nn.Module):
             focus / per_voxel,
             focus.mean(1, keepdim=True) / per_block,
             blur(focus.mean(1, keepdim=True), 0.8) / coarse,
-            hints.smear * 3,
+            hints.smear[:, :3] * 3,
             brightness.log(),
             (per_voxel / brightness).log() + 1.5,
             (coarse / brightness).log() + 3,

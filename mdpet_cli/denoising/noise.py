@@ -58,8 +58,20 @@ def reference_nearness(fields: Tensor) -> Tensor:
 
 
 def smear_voxels(shifts: Tensor) -> Tensor:
-    """Roughly how far tissue moves within one gate, per axis, from shifts `(batch, gates, 3, k, j, i)` in voxels."""
-    return (shifts - shifts.mean(1, keepdim=True)).square().mean(1).sqrt() * (3 / shifts.shape[1])
+    """Two measures of the motion within a gate, `(batch, 6, k, j, i)`, from shifts `(batch, gates, 3, k, j, i)`.
+
+    The first three channels are the spread of the gates' positions along i, j and k, scaled by their number. The last
+    three are the root mean square step from one gate to the next. Both are in voxels.
+    """
+    n_gates = shifts.shape[1]
+    spread = (shifts - shifts.mean(1, keepdim=True)).square().mean(1).sqrt() * (3 / n_gates)
+    steps = (shifts.roll(-1, 1) - shifts).square()
+    lengths = steps.flatten(2).sum(2)
+    # Gates by amplitude do not close a cycle: their longest step is the way back from the last to the first.
+    longest = lengths.topk(2).values
+    taken = (lengths <= 2.5 * longest[:, 1:]).float()
+    step = (taken[:, None] @ steps.flatten(2)).view_as(spread) / taken.sum(1).view(-1, 1, 1, 1, 1)
+    return torch.cat([spread, step.sqrt()], 1)
 
 
 @dataclass(frozen=True)

@@ -182,6 +182,7 @@ def test_bad_input_is_refused_with_its_cause(coarse, monkeypatch):
     for message, images, options in [
         ("does not cover", (pet, Volume(mri.values[top], mri.grid.crop(top))), {}),
         ("does not cover", (pet, replace(mri, values=mri.values * (np.arange(mri.grid.shape[2]) < 22))), {}),
+        ("no position", (pet, replace(mri, values=np.random.default_rng(0).random(mri.grid.shape, "f4"))), {}),
         ("MRI is blank", (pet, replace(mri, values=np.ones_like(mri.values))), {}),
         ("3D T1", (pet, Volume(mri.values[:1], mri.grid.crop((slice(1), *top[1:])))), {}),
         ("no uptake", (nothing, mri), {}),
@@ -215,6 +216,42 @@ def test_the_command_writes_an_image_that_itk_places_like_the_input(mdpet, coars
     assert written.IsSameImageGeometryAs(given)
     assert sitk.GetArrayFromImage(written).sum() == pytest.approx(coarse[0].values.sum(), rel=0.01)
     assert json.loads((out / "report.json").read_text())["model"]["seed"] == 3
+
+
+def write_series(folder, volume, modality):
+    import pydicom
+
+    folder.mkdir()
+    series, slope = pydicom.uid.generate_uid(), float(volume.values.max()) / 30000
+    for k, pixels in enumerate(volume.values):
+        image = pydicom.Dataset()
+        image.SOPClassUID = {"PT": pydicom.uid.PositronEmissionTomographyImageStorage}.get(
+            modality, pydicom.uid.MRImageStorage
+        )
+        image.Modality, image.PatientID, image.Units = modality, "phantom", "BQML"
+        image.StudyInstanceUID, image.FrameOfReferenceUID, image.SeriesInstanceUID = "1.2.3", "1.2.4", series
+        image.ImagePositionPatient = volume.grid.to_world(np.array([k, 0, 0])).round(3).tolist()
+        image.ImageOrientationPatient = (volume.grid.affine[:3, :2].T / volume.grid.spacing_mm[1]).ravel().tolist()
+        image.PixelSpacing, image.RescaleSlope, image.RescaleIntercept = (
+            [*volume.grid.spacing_mm[1:]],
+            f"{slope:.8g}",
+            0,
+        )
+        image.set_pixel_data(np.round(pixels / slope).astype(np.uint16), "MONOCHROME2", 16)
+        image.save_as(folder / f"{k}.dcm", enforce_file_format=True)
+
+
+def test_dicom_in_gives_dicom_out(mdpet, coarse, tmp_path):
+    import pydicom
+
+    write_series(tmp_path / "pet", coarse[0], "PT")
+    write_series(tmp_path / "t1", sagittal(coarse[1]), "MR")
+    done = mdpet("denoise", tmp_path / "pet", "--mri", tmp_path / "t1", "-o", tmp_path / "out", "--iterations", 100)
+    assert done.returncode == 0, done.stderr
+    slices = [pydicom.dcmread(path) for path in (tmp_path / "out").rglob("*.dcm")]
+    assert len(slices) == coarse[0].grid.shape[0]
+    total = sum(image.pixel_array.sum() * float(image.RescaleSlope) for image in slices)
+    assert total == pytest.approx(coarse[0].values.sum(), rel=0.01)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

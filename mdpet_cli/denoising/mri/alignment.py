@@ -10,11 +10,14 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from mdpet_cli.denoising.mri.subject import Mri, Pet, blur_mm
+from mdpet_cli.errors import InputError
 from mdpet_cli.imaging.grid import Grid
 from mdpet_cli.imaging.sampling import regrid
 
 _LEVELS_MM = 8.0, 4.0
 _SAME_PLACE_MM = 25.0
+_MIN_INFORMATION = 0.05
+"""In nats. A head's own MRI reaches several times this."""
 
 
 def find_motion(pet: Pet, mri: Mri) -> np.ndarray:
@@ -52,8 +55,8 @@ def find_motion(pet: Pet, mri: Mri) -> np.ndarray:
     shifts = [np.zeros(3), apart] if np.linalg.norm(apart) > _SAME_PLACE_MM else [np.zeros(3)]
     starts = [sitk.Euler3DTransform(centre.tolist(), 0, 0, 0, shift.tolist()) for shift in shifts]
     best = min(starts, key=lambda start: search(start, _LEVELS_MM[0]))
-    if not np.isfinite(search(best, _LEVELS_MM[1])):
-        return rigid(np.eye(3), -apart, centre)
+    if -search(best, _LEVELS_MM[1]) < _MIN_INFORMATION:
+        raise InputError("The MRI does not cover the PET's subject: no position of it matches. Give this patient's T1.")
     return np.linalg.inv(rigid(np.reshape(best.GetMatrix(), (3, 3)), np.array(best.GetTranslation()), centre))
 
 

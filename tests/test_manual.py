@@ -87,6 +87,11 @@ def test_the_api_loads_only_what_is_used(tmp_path):
     assert shell(f'python -c "{script}"', tmp_path).split() == ["False", "False"]
 
 
+def test_gate_and_thin(tmp_path):
+    shell(f"{ROOT}/examples/gate_and_thin.sh .", tmp_path)
+    assert [len(list((tmp_path / name).glob("*.l"))) for name in ("gates", "low-gates", "low")] == [6, 6, 6]
+
+
 def test_step_by_step(tutorial):
     folder = tutorial[0]
     scan = "phantom/scan.l.hdr phantom/trace.daf"
@@ -106,7 +111,9 @@ def test_dose_sweep(tutorial):
 
 
 @pytest.mark.skipif(not shutil.which("OSMAPOSL"), reason="STIR is not installed")
-def test_the_stir_pipeline(tutorial):
-    folder = tutorial[0]
+def test_the_stir_pipelines(tmp_path):
+    folder = tmp_path
+    (folder / "examples").symlink_to(ROOT / "examples")
     shell("examples/stir/listmode_to_dicom.sh stir --gates 2", folder)
     assert len(list((folder / "stir" / "result" / "dicom" / "denoised").iterdir())) == 127
+    shell("mdpet thin stir/phantom/scan.l.hdr --keep 0.1% -o few && examples/stir/count_events.sh few.l.hdr", folder)

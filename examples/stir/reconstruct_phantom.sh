@@ -5,6 +5,7 @@
 #
 # Needs STIR 6 on the PATH, with STIR_CONFIG_DIR set. The phantom has no attenuation, scatter or detector gaps, so
 # nothing is corrected here: a real scan needs all of that. The image is in proportion to the counts, not in Bq/ml.
+# Its slices are 9% high and low in turn, as span 11 sums six and five ring pairs and nothing evens that out.
 set -euo pipefail
 
 scan=$(realpath "$1")

@@ -101,7 +101,8 @@ class _Steps:
     def claim(self, scan: Path, key: str) -> None:
         """A scan may move, or change where it lies. One that has done both is taken for another patient's."""
         place, before = fingerprint(str(scan.resolve())), self.ledger.read("scan")
-        if not self.force and self.ledger.read("gate") and place != before.get("place") and key != before.get("key"):
+        has_results = any(self.ledger.folder.glob("images/gate-*/")) or (self.ledger.folder / "report.json").exists()
+        if not self.force and has_results and place != before.get("place") and key != before.get("key"):
             raise InputError(
                 f"{self.ledger.folder} holds the results of another scan. Choose another folder, or pass --force to "
                 "replace them."

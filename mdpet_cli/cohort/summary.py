@@ -20,7 +20,7 @@ _FORMULA_START = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@＝＋－＠])")
 
 def outcome(study: Study, ledger: Ledger) -> dict[str, Any]:
     """The study's row. `message` holds the error of a failed study, and the warnings of a finished one."""
-    record = {"error": study.problem} if study.problem else ledger.read(study.name)
+    record: dict[str, Any] = {"error": study.problem} if study.problem else ledger.read(study.name)
     status = "done" if "result" in record else "failed" if "error" in record else "not run"
     row = {"study": study.name, "command": study.command, "status": status, "message": record.get("error", "")}
     if status != "done":

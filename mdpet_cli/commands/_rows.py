@@ -114,6 +114,8 @@ def _option_words(command: str, keys: list[str], cells: list[str], base: Path) -
             if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell):
                 raise InputError(f"{option.flag} {cell} could be thousands or a decimal. Write it without a comma.")
             yield f"{option.flag}={cell.replace(',', '.')}"
+        elif whole := re.fullmatch(r"(\d+)[.,]0", cell):  # as pandas writes a column with gaps
+            yield f"{option.flag}={whole[1]}"
         else:
             yield f"{option.flag}={cell.casefold() if cell.casefold() in option.kinds else cell}"
 
@@ -131,8 +133,9 @@ def _paths(cell: str, base: Path) -> list[str]:
     found = []
     for part in filter(None, (part.strip().strip('"') for part in re.split(r"[;\n]", cell))):
         text = os.path.expanduser(part.replace("\\", "/"))  # noqa: PTH111
-        exact = os.path.lexists(base / text)
-        if not (matches := [text] if exact else sorted(glob.glob(text, root_dir=base))):  # noqa: PTH207
+        spellings = (text, *(unicodedata.normalize(form, text) for form in ("NFC", "NFD")))  # macOS splits accents off
+        exact = [spelling for spelling in spellings if os.path.lexists(base / spelling)]
+        if not (matches := exact[:1] or sorted(glob.glob(text, root_dir=base))):  # noqa: PTH207
             raise InputError(f"found nothing at {base / text}. Paths in the list count from its own folder.")
         found += [str(base / match) for match in matches]
     return found

@@ -1,5 +1,7 @@
+import inspect
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -13,6 +15,7 @@ import pydicom
 import pytest
 
 from mdpet_cli.chain import reconstructor
+from mdpet_cli.commands import run
 from mdpet_cli.formats.dicom.write import SeriesWriter
 from mdpet_cli.formats.read import read_study
 from mdpet_cli.ledger import Ledger
@@ -44,6 +47,14 @@ def test_the_chain_gives_what_the_single_commands_give(site, phantom, mdpet, tmp
     assert result["report"]["reference_gate"] == reference
     assert len(list((site.output / "dicom" / "denoised").iterdir())) == 16
     assert str(tmp_path) not in json.dumps(result)
+
+
+def test_every_borrowed_option_is_passed_on():
+    offered, source = inspect.signature(run.command).parameters, inspect.getsource(run)
+    own = inspect.getargs(run.command.__code__).args
+    borrowed = set(offered).difference(own, ["threads"])  # which acts as it is parsed
+    assert {"trace", "reference"} <= borrowed
+    assert [name for name in borrowed if not re.search(rf"\bgiven\.{name}\b", source)] == []
 
 
 def test_only_what_changed_is_repeated(site, tmp_path):

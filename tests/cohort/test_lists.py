@@ -36,13 +36,17 @@ def clean(tmp_path):
     "text",
     [
         'study,input,reference,denoise\n007,"Müller, A",4,no\nb,p2/gates,,\n',
-        "sep=;\r\nStudy ID;Folder;Reference;Denoise\r\n007;Müller, A;4;FALSE\r\nb;p2\\gates;;\r\n;;;\r\n",
+        "sep=;\r\nStudy ID;Folder;Reference;Denoise\r\n007;Müller, A;4,0;FALSE\r\nb;p2\\gates;;\r\n;;;\r\n",
         "Liver, 2026\t\n\n\tID\t Input \t--reference\tNo denoise\tAge\n\t007\tMüller, A\t4\tx\t61\n\n\tb\tp2/gates/",
         'reference, denoise, input, study\r4, N, "Müller, A", 007\r# later\r, , """p2/gates""", b\r',
     ],
 )
 def test_text_as_people_save_it(read, clean, text, encoding):
     assert read(text, encoding).lines == clean
+
+
+def test_accents_as_macos_writes_them(read, clean):
+    assert read("study;input\n007;Mu\u0308ller, A").lines["007"].inputs == clean["007"].inputs
 
 
 def test_a_workbook(read, clean, tmp_path):

@@ -102,7 +102,7 @@ class TSPNet(nn.Module):
     def forward(self, gates: Tensor, reference: Tensor, coarse: bool = False) -> Registration:
         """`gates` is `(batch, gates, k, j, i)`, and `reference` is `(batch,)`.
 
-        `coarse` runs the last layers at half resolution. They compute nearly the same there, so training can start so.
+        `coarse` runs the last layers at half resolution. What they learn there carries over, at far less cost.
         """
         gates = compress(gates)
         batch, n_gates = gates.shape[:2]

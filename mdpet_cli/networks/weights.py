@@ -67,7 +67,7 @@ def _load(path: Path, modified: int, shipped: bool, device: torch.device) -> Loa
             if header["version"] > VERSION:
                 raise InputError(f"{path} was written by a newer mdpet ({header['mdpet']}). Upgrade mdpet.")
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if (checksum := header.pop("checksum", None)) and checksum != _checksum(json.dumps(header), tensors):
+        if header.pop("checksum") != _checksum(json.dumps(header), tensors):
             raise InputError(f"{path} is damaged: its contents do not match its checksum. Copy it again.")
         model = ARCHITECTURES[header["architecture"]](**header["settings"])
         model.load_state_dict(tensors)

@@ -9,13 +9,15 @@ from mdpet_cli.denoising.noise import Hints
 from mdpet_cli.imaging.filters import blur, halve, resize
 from mdpet_cli.imaging.grid import Spacing
 
+MAX_CHANGE = 12.0
+"""In standard deviations of a voxel's noise, so that gates that agree are left as they are."""
 REGION_MM = 20.0
 SPOT_MM = 12.0
-SPOT_THRESHOLD = 2.0
+SPOT_THRESHOLD = 1.0
 """In standard deviations of the noise in a cube of 16 mm."""
-BLUR_PER_STEP = 0.2
+BLUR_PER_STEP = 0.25
 """The variance of positions within a gate, over the squared step between gates. Steady motion gives 1/12; breaths of
-unequal depth and the blur of resampling add the rest."""
+unequal depth, errors in the fields and the blur of resampling add the rest. It is an empirical value."""
 
 
 def restore_uptake(denoised: Tensor, image: Tensor, hints: Hints) -> Tensor:
@@ -23,7 +25,21 @@ def restore_uptake(denoised: Tensor, image: Tensor, hints: Hints) -> Tensor:
     assert hints.sigma is not None
     ((k, j, i),) = hints.spacing_mm.tolist()
     target = sharpened(image, BLUR_PER_STEP * hints.smear[:, 3:].square()) if hints.smear.any() else image
-    return restore_regions(restore_spots(denoised, target, hints.sigma[:, 2:], (k, j, i)), image, (k, j, i))
+    reach = resize(hints.sigma[:, :1] * MAX_CHANGE, image.shape[2:])
+    denoised = denoised.clamp(image - reach, image + reach)
+    floor = lowest_neighbour(image)  # so that no cold rim appears around a very hot organ
+    denoised = restore_spots(denoised.clamp_min(floor), target, hints.sigma[:, 2:], (k, j, i))
+    return restore_regions(denoised, image, (k, j, i)).clamp_min(floor)
+
+
+def lowest_neighbour(image: Tensor) -> Tensor:
+    """The minimum over 3 x 3 x 3 voxels."""
+    for axis in (-1, -2, -3):
+        last = image.shape[axis] - 1
+        pairs = torch.minimum(image.narrow(axis, 0, last), image.narrow(axis, 1, last))
+        image = torch.cat([pairs, pairs.narrow(axis, last - 1, 1)], axis)
+        image.narrow(axis, 1, last).clamp_max_(pairs)
+    return image
 
 
 def sharpened(image: Tensor, variance: Tensor) -> Tensor:

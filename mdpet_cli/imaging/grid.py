@@ -103,7 +103,8 @@ class AxialView:
 
     def apply[Array: (np.ndarray, Tensor)](self, stored: Array) -> Array:
         """Turn an array whose last three axes are the stored grid's. A NumPy array gives a view."""
-        source, flips = [axis - 3 for axis in self.order], [axis - 3 for axis in range(3) if self.flipped[axis]]
+        source = [axis - 3 for axis in self.order]
+        flips = tuple(axis - 3 for axis in range(3) if self.flipped[axis])
         if isinstance(stored, np.ndarray):
             return np.flip(np.moveaxis(stored, source, (-3, -2, -1)), flips)
         turned = stored.movedim(source, [-3, -2, -1])
@@ -111,5 +112,5 @@ class AxialView:
 
     def undo(self, axial: np.ndarray) -> np.ndarray:
         """The inverse of `apply`, as a view."""
-        unflipped = np.flip(axial, [axis - 3 for axis in range(3) if self.flipped[axis]])
+        unflipped = np.flip(axial, tuple(axis - 3 for axis in range(3) if self.flipped[axis]))
         return np.moveaxis(unflipped, (-3, -2, -1), [axis - 3 for axis in self.order])

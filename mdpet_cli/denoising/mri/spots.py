@@ -57,7 +57,8 @@ class Spots:
         """1 within the spots, fading to 0 around them."""
         extent = np.zeros_like(self.total)
         for spot in self.found:
-            extent[spot.box] = np.maximum(extent[spot.box], np.minimum(self._outline(spot) / _CORE, 1))
+            part = extent[spot.box]
+            part[:] = (self._outline(spot) / _CORE).clip(part, 1)
         return self.values.new_tensor(extent)
 
     def match_means(self, image: Tensor) -> Tensor:
@@ -135,8 +136,8 @@ class Spots:
         position = self._positions(spot)[:, inside.ravel()]
         wanted = (residual[spot.box] - self.total[spot.box])[inside] / spot.noise
         uptake, start = predicted[spot.box][inside], spot.shape
-        outward = np.linalg.norm(position - start[:3, None], axis=0) / spot.reach_mm
-        halo = np.cos(np.minimum(outward, 1) ** 2 * np.pi / 2) ** 2
+        outward: np.ndarray = np.linalg.norm(position - start[:3, None], axis=0) / spot.reach_mm
+        halo = np.cos(outward.clip(max=1) ** 2 * np.pi / 2) ** 2
         every = slice(None, None, len(wanted) // 2500 | 1)
 
         def model(shape: np.ndarray, rows: slice) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from mdpet_cli import __version__, commands
-from mdpet_cli.errors import InputError
+from mdpet_cli.errors import InputError, explain
 
 app = typer.Typer(
     name="mdpet",
@@ -51,5 +51,4 @@ def main() -> None:
     except InputError as error:
         sys.exit(f"mdpet: {error}")
     except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        sys.exit(f"mdpet: {place}{error.strerror or error}.")
+        sys.exit(f"mdpet: {explain(error)}")

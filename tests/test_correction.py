@@ -68,8 +68,8 @@ def test_it_finds_the_motion_and_restores_lesion_uptake(truth, study, result):
 @pytest.mark.parametrize("order", [[0, 1, 2, 3, 4, 5], [2, 3, 4, 5, 0, 1], [5, 4, 3, 2, 1, 0]])
 def test_end_expiration_is_found_in_rotated_and_reversed_gates(truth, study, order):
     motion = correct_study(replace(study, gates=study.gates[order]), denoise=False).motion
-    distance_mm = truth.fields_mm.norm(dim=1)
-    assert distance_mm[order[motion.reference_gate - 1]][distance_mm.amax(0) > 5].mean() < 1
+    height_mm = truth.fields_mm[:, 2, truth.fields_mm.norm(dim=1).amax(0) > 5].mean(1)
+    assert height_mm[order[motion.reference_gate - 1]] > height_mm.max() - 1 > height_mm.min() + 5
 
 
 @pytest.mark.parametrize("n_gates", [2, 24])

@@ -10,7 +10,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from mdpet_cli.errors import InputError
+from mdpet_cli.errors import InputError, explain
 from mdpet_cli.ledger import Ledger, clear_scratch
 
 
@@ -59,6 +59,6 @@ def _explain(error: Exception, log: Path) -> str:
     if isinstance(error, InputError):
         return str(error)
     if isinstance(error, OSError):
-        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
+        return explain(error)
     log.write_text("".join(traceback.format_exception(error)), encoding="utf-8")
     return f"Unexpected {type(error).__name__}: {error}. The traceback is in {log}."

@@ -14,8 +14,7 @@ from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
 from mdpet_cli.cohort.studies import Study, attempt, record_failure
 from mdpet_cli.ledger import Ledger
-
-_THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS")
+from mdpet_cli.threads import THREAD_LIMITS
 
 
 def run_locally(
@@ -24,7 +23,7 @@ def run_locally(
     """Each worker is a pool of its own: a shared pool would lose every study under way when one process crashed."""
 
     def new_worker() -> ProcessPoolExecutor:
-        limits = dict.fromkeys(_THREAD_LIMITS, str(threads))
+        limits = dict.fromkeys(THREAD_LIMITS, str(threads))
         return ProcessPoolExecutor(1, initializer=_end_with_parent, initargs=(os.getpid(),), env=limits)
 
     waiting = deque(studies)

@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
+from mdpet_cli.threads import THREAD_LIMITS
+
 
 def _limit_threads(count: int | None) -> int | None:
-    """Numerical libraries read these when they are first imported, which is after the options are parsed."""
+    """Options are parsed before any numerical library is imported."""
     if count:
-        for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
-            os.environ[name] = str(count)
-        os.environ["ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS"] = str(count)
+        os.environ.update(dict.fromkeys(THREAD_LIMITS, str(count)))
     return count
 
 

@@ -19,7 +19,7 @@ _FLOOR = 0.02
 class Denoiser(nn.Module):
     """Images are `(batch, 1, k, j, i)`: axial, any voxel size, even matrix sizes, in units of the tissue level."""
 
-    def __init__(self, widths: Sequence[int] = (48, 96, 128), emphasis: float = 0.5) -> None:
+    def __init__(self, widths: Sequence[int] = (48, 96, 128), emphasis: float = 1.0) -> None:
         """`emphasis`, from 0 to 1, says how far lesion uptake comes before smoothness. Training covers the range."""
         super().__init__()
         self.emphasis = emphasis

@@ -38,7 +38,7 @@ class DefaultModel(Model):
     architecture = "default"
     safeguarded = True
 
-    def __init__(self, passes: int = 3, emphasis: float = 0.5) -> None:
+    def __init__(self, passes: int = 3, emphasis: float = 1.0) -> None:
         super().__init__(passes=passes, emphasis=emphasis)
         self.motion, self.denoiser = MotionNet(passes=passes), Denoiser(emphasis=emphasis)
 

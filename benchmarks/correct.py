@@ -14,8 +14,6 @@ from statistics import median
 from time import perf_counter
 from timeit import repeat
 
-import elastix
-
 from mdpet_cli.correction import correct_study
 from mdpet_cli.formats.read import read_study
 
@@ -32,6 +30,8 @@ def whole_process(gates: list[Path]) -> tuple[float, float]:
 
 
 def measure(gates: list[Path], process_s: float, memory_gb: float) -> None:
+    import elastix
+
     study = read_study(gates)
     result = correct_study(study)
     computing_s = median(repeat(lambda: correct_study(study), number=1, repeat=5))

@@ -1,5 +1,8 @@
 """The `mdpet` program. Exit codes: 0 done, 1 bad input or failure, 2 bad usage, 130 interrupted."""
 
+import atexit
+import gc
+import os
 import pkgutil
 import signal
 import sys
@@ -39,8 +42,16 @@ def _root(
     """Correct breathing motion and noise in low-dose gated PET. For research use."""
 
 
+def _tune_process() -> None:
+    """Settings that a library must not make for its caller. They save about two seconds of a correction."""
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # PyTorch then asks Linux for huge pages
+    gc.set_threshold(200_000)  # importing PyTorch makes many objects and no garbage
+    atexit.register(gc.freeze)  # nor is it worth searching them on the way out
+
+
 def main() -> None:
     """Run the program. Bad input and a failing disk get one line; a bug keeps its traceback."""
+    _tune_process()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that staged outputs are cleared away
     try:
         app()

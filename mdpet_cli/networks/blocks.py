@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 SLOPE = 0.1
+_HAS_ONEDNN = torch.backends.mkldnn.is_available()
 
 
 class Conv(nn.Conv3d):
@@ -15,11 +16,17 @@ class Conv(nn.Conv3d):
 
     def __init__(self, channels_in: int, channels_out: int, size: int = 3, stride: int = 1, bias: bool = True) -> None:
         super().__init__(channels_in, channels_out, size, stride, size // 2, bias=bias)
+        self.margin = [size // 2] * 3
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.kernel_size[0] == self.stride[0] == 1:
+            return F.linear(x.movedim(1, -1), self.weight.flatten(1), self.bias).movedim(-1, 1)
         if x.is_cpu and torch.is_grad_enabled() and min(x.shape[2:]) < self.kernel_size[0]:
             with torch.autocast("cpu", enabled=False):  # oneDNN's bfloat16 weight gradient is garbage on so few voxels
                 return super().forward(x.float()).to(x.dtype)
+        if x.is_cpu and _HAS_ONEDNN and not torch.is_autocast_enabled("cpu"):
+            # For a single small volume in float32, PyTorch would choose a routine that is 2 to 10 times slower.
+            return torch.mkldnn_convolution(x, self.weight, self.bias, self.margin, self.stride, self.dilation, 1)
         return super().forward(x)
 
 

@@ -69,7 +69,7 @@ def time_courses(draw: Draws, n_gates: int, by_phase_only: bool) -> np.ndarray:
     def depth(phase: np.ndarray) -> np.ndarray:
         return np.abs(np.cos(math.pi * (phase % 1) ** skew)) ** sharpness
 
-    odd_side = draw.chance(0.2)
+    odd_side = draw.chance(0.3)
     gains, lags = np.ones(3), np.array([0, draw.around(0.015), draw.around(0.1) * draw.chance(0.6)])
     if odd_side:
         side = draw.integer(0, 1)

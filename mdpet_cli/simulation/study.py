@@ -130,6 +130,6 @@ def simulate_study(seed: int | Sequence[int], protocol: Protocol, device: torch.
 def _counts_per_ml(draw: Draws) -> float:
     """Mostly low dose, where the networks matter most, but up to a long scan on a total-body scanner."""
     low, high = draw.scalars.choice(
-        [(150, 450), (450, 2500), (2500, 20_000), (20_000, 500_000)], p=(0.1, 0.58, 0.22, 0.1)
+        [(80, 450), (450, 2500), (2500, 20_000), (20_000, 500_000)], p=(0.14, 0.56, 0.2, 0.1)
     )
     return draw.log_uniform(low, high)

@@ -41,11 +41,11 @@ def _about_motion(report: dict[str, Any]) -> Iterator[Finding]:
                 f"There was next to no motion (under {STILL_MM:g} mm), so the result is close to the gates' mean.",
             )
         return
-    chosen = "as asked" if report["options"]["reference"] else "found to be end-expiration"
+    chosen = "" if report["options"]["reference"] else ", found to be end-expiration"
     yield (
         "ok",
         f"Breathing moved tissue by up to {motion['largest_mm']:.0f} mm, and {motion['share_moving_over_2mm']:.0%} of "
-        f"the body by over 2 mm. The gates were aligned to gate {report['reference_gate']}, {chosen}.",
+        f"the body by over 2 mm. The gates were aligned to gate {report['reference_gate']}{chosen}.",
     )
     if motion["folded_share"] > 0:
         yield "warning", f"A field folds in {motion['folded_share']:.2%} of the volume. Uptake there is not reliable."

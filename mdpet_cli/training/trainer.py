@@ -82,7 +82,7 @@ class Trainer:
                 steps_per_study=stage.steps_per_study,
             )
         torch.manual_seed(stage.seed)
-        self.objective = Objective(model, stage, weights).requires_grad_(False)
+        self.objective = Objective(model, stage, weights).train().requires_grad_(False)
         self.objective.to(team.device, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
         networks = [*map(model.get_submodule, stage.parts), self.objective.critic]
         self.learning = [list(network.requires_grad_().parameters()) for network in networks if network]

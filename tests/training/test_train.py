@@ -65,7 +65,7 @@ def test_fine_tuning_moves_only_the_named_part_and_records_its_start(recipe, stu
     before = {name: value.half() for name, value in shipped.model.state_dict().items()}
     for stage in (ONE_PASS, DENOISER):
         run = tmp_path / stage["part"]
-        settings = recipe("default", stage, reference_gate=None)
+        settings = recipe("default", stage | {"batch": 2}, reference_gate=None)
         result = train(study_files[1:3], run, recipe_file=settings, start_from="default")
         assert changed_parts(before, load_file(run / "last.safetensors")) == {stage["part"]}
         assert result["validation"]["trained"]["psnr_db"] >= result["validation"]["start"]["psnr_db"]

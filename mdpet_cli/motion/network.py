@@ -12,6 +12,7 @@ from mdpet_cli.devices import mixed_precision
 from mdpet_cli.imaging.filters import blur, halve, resize
 from mdpet_cli.imaging.sampling import pull
 from mdpet_cli.motion.evidence import N_MODES, VOXEL_MM, Evidence, Scatter, breathing_modes, local_flow, mix
+from mdpet_cli.motion.regression import N_CONTROLS, refit
 from mdpet_cli.networks.blocks import BiConvLSTM, Head, UNet, channels_last, conv, squashed, to_channels, to_space
 
 _MEMORY = 16
@@ -35,8 +36,9 @@ class MotionNet(nn.Module):
     """Each pass aligns the gates by the fields so far, denoises their mean, and measures what motion is left.
 
     One gate alone is too noisy to register, but breathing has few degrees of freedom. So the large pyramid sees the
-    evidence of all gates summed into three modes, at a cost that does not grow with their number. After the last pass,
-    a small pyramid shared by the gates and a BiConvLSTM over them add what the modes cannot express.
+    evidence of all gates summed into three modes, at a cost that does not grow with their number. It also steers the
+    local fits of `refit`. After the last pass, a small pyramid shared by the gates and a BiConvLSTM over them add what
+    the modes cannot express.
     """
 
     def __init__(self, widths: Sequence[int] = (48, 64, 96, 128), passes: int = 3) -> None:
@@ -45,6 +47,7 @@ class MotionNet(nn.Module):
         self.cleaner, self.clean_head = UNet(16, (24, 32), deep=False), Head(24, 16, 1, 0.5)
         self.pyramid = UNet(14 * N_MODES + 14 + 24 + _MEMORY, widths)
         self.mode_head, self.remember = Head(widths[0], 4 * N_MODES + 4), conv(widths[0], _MEMORY, size=1)
+        self.steer = nn.Sequential(conv(widths[0], widths[0], size=1), Head(widths[0], N_CONTROLS, 1, gain=2))
         self.gate_pyramid = UNet(16 + _MEMORY, (16, 32), deep=False)
         self.lstm, self.gate_head = BiConvLSTM(16, 8), Head(32, 3)
 
@@ -68,13 +71,16 @@ class MotionNet(nn.Module):
             before = fields - fields.mean(1, keepdim=True)
             basis, strength = breathing_modes(evidence, before)
             modes = mix(basis.mT / n_gates, before)
-            x = _mode_features(scatter, evidence, basis, strength, modes, number)
+            summed = Evidence(mix(basis.mT, evidence.push), evidence.stiffness * n_gates, evidence.coupling)
+            x = _mode_features(scatter, summed, basis, strength, modes, number)
             with mixed_precision(gates.device):
                 x = self.pyramid(_joined([x, anatomy, memory], anatomy.dtype))
-                update, memory = self.mode_head(x), self.remember(x)
+                update, controls, memory = self.mode_head(x), self.steer(x), self.remember(x)
             update = update[:, : 4 * N_MODES].float().contiguous().unflatten(1, (N_MODES, 4))
             # The factor lets still tissue be exactly still.
-            fields = mix(basis, (modes + 2 * update[:, :, :3]) * torch.sigmoid(4 * update[:, :, 3:] + 3))
+            updated = (modes + 2 * update[:, :, :3]) * torch.sigmoid(4 * update[:, :, 3:] + 3)
+            left = torch.addcmul(summed.push, summed.stiffness, modes - updated)
+            fields = mix(basis, refit(updated, left, summed.stiffness, controls.float().contiguous()))
             if number == self.passes:
                 fields = fields + self._per_gate(evidence, before, fields.detach(), memory)
             chosen = end_expiration(fields) if reference is None else reference
@@ -112,10 +118,10 @@ class MotionNet(nn.Module):
 
 
 def _mode_features(
-    scatter: Scatter, evidence: Evidence, basis: Tensor, strength: Tensor, modes: Tensor, number: int
+    scatter: Scatter, summed: Evidence, basis: Tensor, strength: Tensor, modes: Tensor, number: int
 ) -> Tensor:
-    n_gates = basis.shape[1]
-    push, stiffness = mix(basis.mT, evidence.push), evidence.stiffness * n_gates
+    """`summed` is the evidence on the modes."""
+    n_gates, push, stiffness = basis.shape[1], summed.push, summed.stiffness
     per_mode = [
         push / (stiffness + 0.01).sqrt(),
         local_flow(push, stiffness, 1.0) / 2,
@@ -128,7 +134,7 @@ def _mode_features(
     constants = [torch.full_like(brightness, c) for c in (1, 2 / number - 1, math.log(min(n_gates, 12) / 6))]
     shared = [
         torch.log1p(stiffness * 100) / 2,
-        evidence.coupling,
+        summed.coupling,
         brightness.log(),
         blur(brightness, 1.5).log() * 2,
         blur(brightness, 4.0).log() * 2,

@@ -28,7 +28,7 @@ def motion_losses(network: MotionNet, batch: Batch) -> dict[str, Tensor]:
     body, lesions = halve(batch.body), halve((batch.lesions > 0).float())
     reach = batch.fields_mm.norm(dim=2).amax(1, keepdim=True)
     still = body * (reach < 1)
-    weight = body + 0.5 * still + 25 * lesions.sqrt() + 0.02
+    weight = body + 1.5 * still + 30 * lesions.sqrt() + 0.02
     passes = network(batch.gates[:, :, None], batch.reference)
     others = batch.gates.shape[1] - 1
     errors = [
@@ -97,4 +97,4 @@ def _field_error(fields_mm: Tensor, draw: Draws) -> Tensor:
     moved = fields_mm.flatten(1).norm(dim=1)
     own, common = draw.normal(len(fields_mm), 3, 4, 5, 5), draw.normal(3, 4, 5, 5)
     share = (moved / (moved.max() + 1e-6))[:, None, None, None, None]
-    return resize(common * share + 0.3 * own * (share > 0), fields_mm.shape[2:]) * draw.uniform(0, 1.3)
+    return resize(common * share + 0.3 * own * (share > 0), fields_mm.shape[2:]) * draw.uniform(0, 1.0)

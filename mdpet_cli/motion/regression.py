@@ -18,7 +18,7 @@ def refit(modes: Tensor, push: Tensor, stiffness: Tensor, controls: Tensor) -> T
     """Move `modes` toward fits of the form `envelope * constant` in each window, to themselves and to the `push` left.
 
     `controls` is `(batch, N_CONTROLS, k, j, i)`. In each cell it sets the envelope, which keeps the edge of a moving
-    organ sharp, the trust in the modes and in the evidence, and how much to take of each fit. Zeros change next to nothing.
+    organ sharp, the trust in the modes and in the evidence, and how much to take of each fit and of the result.
     """
     shape, own, measured, moving, *shares = controls.unflatten(1, (-1, 3)).split(1, 1)
     reach = blur(modes.detach().square().sum((1, 2), keepdim=True), 0.6).add(0.01).sqrt()

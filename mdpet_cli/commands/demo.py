@@ -4,7 +4,7 @@ from mdpet_cli.commands._console import progress_bar, show, table
 
 def command(
     output: options.OutputFolder,
-    seed: options.Seed = 0,
+    seed: options.Seed = 2,
     device: options.Device = "auto",
     threads: options.Threads = None,
     force: options.Force = False,

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from mdpet_cli.devices import flushed_denormals
 from mdpet_cli.formats.nifti import write_nifti
 from mdpet_cli.formats.read import read_image
 from mdpet_cli.imaging.images import Volume
@@ -20,12 +21,13 @@ _PROTOCOL = Protocol(excursion_mm=18, counts_per_ml=1500, n_lesions=8, typical=T
 
 
 def run_demo(
-    output: Path, *, seed: int = 0, device: str = "auto", force: bool = False, progress: Progress = no_progress
+    output: Path, *, seed: int = 2, device: str = "auto", force: bool = False, progress: Progress = no_progress
 ) -> dict[str, Any]:
     """Fill `output` with `gates/`, `truth.nii.gz`, `result/` and `demo.png`. Returns the scores of each image."""
     with staged_folder(Path(output), force=force) as folder:
         progress("Simulating", 0)
-        simulated = simulate_study(seed, _PROTOCOL, torch.device("cpu"))
+        with flushed_denormals():
+            simulated = simulate_study(seed, _PROTOCOL, torch.device("cpu"))
         study, truth = as_gated_study(simulated), simulated.clean.numpy()
         (folder / "gates").mkdir()
         paths = [folder / "gates" / f"gate-{number:02}.nii.gz" for number in range(1, study.n_gates + 1)]

@@ -46,7 +46,8 @@ def _tune_process() -> None:
     """Settings that a library must not make for its caller. They save about two seconds of a correction."""
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # PyTorch then asks Linux for huge pages
     gc.set_threshold(200_000)  # importing PyTorch makes many objects and no garbage
-    atexit.register(gc.freeze)  # nor is it worth searching them on the way out
+    # Nor is it worth searching them on the way out, unless Triton (which training loads) would report them as leaks.
+    atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())
 
 
 def main() -> None:

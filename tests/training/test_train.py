@@ -43,7 +43,7 @@ def changed_parts(before, after):
 def test_the_papers_three_stages_give_weights_that_correct_takes(mdpet, recipe, study_files, tmp_path):
     settings, run = recipe("paper", MOTION | {"rotation_deg": 30, "zoom": 1.1}, DENOISER, BOTH), tmp_path / "run"
     done = mdpet("train", *study_files, "--recipe", settings, "-o", run)
-    assert done.returncode == 0, done.stderr
+    assert (done.returncode, done.stderr) == (0, "")
     assert str(run / "best.safetensors") in done.stdout
     assert (run / "recipe.toml").read_text() == settings.read_text()
     assert (run / "curves.png").read_bytes().startswith(b"\x89PNG")

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mdpet_cli.devices import mixed_precision
@@ -153,4 +152,5 @@ def end_expiration(fields: Tensor) -> Tensor:
     """The gate in which the tissue that moves most lies highest. `fields` is `(batch, gates, 3, k, j, i)`, LPS."""
     upward = fields[:, :, 2].flatten(2)
     upward = upward - upward.mean(1, keepdim=True)
-    return (upward * F.normalize(upward.square().mean(1, keepdim=True), dim=2)).sum(2).argmax(1)
+    # Squared once more, so that a weak side of the diaphragm that moves out of step does not outvote the sound one.
+    return (upward * upward.square().mean(1, keepdim=True).square()).sum(2).argmax(1)

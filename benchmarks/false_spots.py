@@ -35,7 +35,7 @@ def best_gaussian(image: np.ndarray, truth: np.ndarray, body: np.ndarray) -> np.
 if __name__ == "__main__":
     totals = np.zeros(2, int)
     print("seed  ours  Gaussian")
-    for seed in range(9000, 9000 + int(sys.argv[1] if sys.argv[1:] else 16)):
+    for seed in range(9000, 9000 + int(sys.argv[1] if sys.argv[1:] else 32)):
         protocol = Protocol(n_lesions=0, typical=True, artefacts=False, counts_per_ml=(500, 1000, 2000, 4000)[seed % 4])
         simulated = simulate_study(seed, protocol, torch.device("cpu"))
         result = correct_study(as_gated_study(simulated), reference_gate=simulated.reference + 1)

@@ -60,7 +60,7 @@ def test_it_finds_the_motion_and_restores_lesion_uptake(truth, study, result):
     assert_finds_the_motion(result.motion, truth)
     assert jacobian_determinant(result.motion).min() > 0
     assert average["lesion_recovery"] > max(before["lesion_recovery"] + 0.05, 0.88)
-    assert 0.88 < after["lesion_recovery"] < 1.08
+    assert 0.92 < after["lesion_recovery"] < 1.08
     assert after["psnr_db"] > average["psnr_db"] + 2 > before["psnr_db"] + 4
     assert abs(after["body_bias"]) < 0.01
 

@@ -15,6 +15,8 @@ REGION_MM = 20.0
 SPOT_MM = 12.0
 SPOT_THRESHOLD = 1.0
 """In standard deviations of the noise in a cube of 16 mm."""
+MAX_SPOT_GAIN = 0.35
+"""As a share of the denoised spot's height. What the network flattened by more than that is most often noise."""
 BLUR_PER_STEP = 0.25
 """The variance of positions within a gate, over the squared step between gates. Steady motion gives 1/12; breaths of
 unequal depth, errors in the fields and the blur of resampling add the rest. It is an empirical value."""
@@ -69,7 +71,7 @@ def restore_spots(denoised: Tensor, target: Tensor, coarse_sigma: Tensor, spacin
     found = ((coarse - torch.stack(surroundings).amax(0)) / (SPOT_THRESHOLD * noise + 1e-9) - 0.5).clamp(0, 1)
     profile = (denoised - resize(blur(coarse, cells(8.0)), shape)).clamp_min(0)
     missing, energy = (blur(halve(profile * other), cells(5.0)) for other in (target - denoised, profile))
-    gain = (missing / (energy + 1e-12)).clamp(-1, 2) * (blur(found, cells(5.0)) * 6).clamp_max(1)
+    gain = (missing / (energy + 1e-12)).clamp(-1, MAX_SPOT_GAIN) * (blur(found, cells(5.0)) * 6).clamp_max(1)
     return denoised.addcmul(profile, resize(gain, shape))
 
 

@@ -37,7 +37,9 @@ def support(gates: Tensor, fields_mm: Tensor) -> float:
     shifts = resize(fields_mm - fields_mm.mean(0), cells.shape[2:]) / (2 * VOXEL_MM)
     forward, backward = (sample(cells, sign * shifts).var(0) for sign in (1, -1))
     noise = blur(forward, 3.0) + 1e-4
-    return float(((backward - forward) / noise).sum() / ((forward / noise).sum() + 1))
+    # The opposite of a true motion doubles each offset. Any more than that was made by the fields themselves.
+    gain = torch.minimum(((backward - forward) / noise).sum(), (4 * cells.var(0) / noise).sum())
+    return float(gain / ((forward / noise).sum() + 1))
 
 
 def unfold(fields_mm: Tensor, voxel_mm: float) -> Tensor:

@@ -35,3 +35,9 @@ def mdpet(monkeypatch, capsys):
         return subprocess.CompletedProcess(arguments, code or 0, out, err)
 
     return run
+
+
+@pytest.fixture
+def float32(monkeypatch):
+    """Run the networks as a processor without bfloat16 does."""
+    monkeypatch.setattr("mdpet_cli.devices._has_bfloat16", lambda device_type: False)

@@ -14,9 +14,8 @@ from mdpet_cli.imaging.hotspots import find_hot_spots, measure_spot
     ("name", "uniform_mm", "n_spots"),
     [("ge_discovery_st_wholebody", (-73, 54, -384), 10), ("nema_iq_phantom", (-70, 30, 50), 6)],
 )
-def test_noise_falls_while_means_and_peaks_stay(monkeypatch, outside_data, tmp_path, name, uniform_mm, n_spots):
+def test_noise_falls_while_means_and_peaks_stay(float32, outside_data, tmp_path, name, uniform_mm, n_spots):
     """In float32 on every machine, because one of the GE scan's peaks is within rounding of the limit."""
-    monkeypatch.setattr("mdpet_cli.devices._has_bfloat16", lambda device_type: False)
     with tarfile.open(outside_data / "data" / "images" / f"{name}.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
     result = denoise_study(read_study([tmp_path / name]))

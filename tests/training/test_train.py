@@ -147,9 +147,8 @@ cli.main()
 """
 
 
-def test_two_processes_match_one_with_twice_the_batch(monkeypatch, recipe, study_files, tmp_path):
+def test_two_processes_match_one_with_twice_the_batch(float32, recipe, study_files, tmp_path):
     """In float32, because bfloat16 rounds a sum of gradients and its parts differently."""
-    monkeypatch.setattr("mdpet_cli.devices._has_bfloat16", lambda device_type: False)
     (script := tmp_path / "train.py").write_text(IN_FLOAT32)
     two, one = (recipe("paper", BOTH | {"batch": batch, "steps": 3}, validation_share=0) for batch in (2, 1))
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
